@@ -12,6 +12,19 @@ pub struct Config {
     pub sanitizer: Sanitizer,
     /// Whether kernels run as they would on a host without AVX2.
     pub is_portable: bool,
+    pub order: Order,
+    /// Whether a kernel's fault fails every later call of the process, as on ROCm 7.
+    pub faults_stay: bool,
+    /// The major and minor release of HIP to pass for, if not the usual one.
+    pub hip_version: Option<(u32, u32)>,
+}
+
+/// The order in which the workgroups of a launch, and the waves of a workgroup, run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Ascending,
+    Reversed,
+    Shuffled { seed: u64 },
 }
 
 /// Each level adds checks to the one before.
@@ -68,8 +81,39 @@ impl Config {
             }
         };
         let is_portable = variable("PJRT_ROCM_SIMULATOR_AVX2").is_some_and(|value| value == "0");
-        Ok(Self { devices, sanitizer, is_portable })
+        let order = setting("PJRT_ROCM_SIMULATOR_ORDER", "ascending, reversed or shuffled:SEED", parse_order)?;
+        let faults_stay = setting("PJRT_ROCM_SIMULATOR_FAULTS", "sticky", |text| (text == "sticky").then_some(true))?;
+        let hip_version = setting("PJRT_ROCM_SIMULATOR_HIP_VERSION", "a release such as 6.3", parse_version)?;
+        Ok(Self {
+            devices,
+            sanitizer,
+            is_portable,
+            order: order.unwrap_or(Order::Ascending),
+            faults_stay: faults_stay.unwrap_or(false),
+            hip_version,
+        })
     }
+}
+
+/// The value of a variable, unless it is unset or empty. `form` tells the user what `parse` accepts.
+fn setting<T>(name: &str, form: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(text) = variable(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+    parse(&text).map(Some).ok_or_else(|| error!(InvalidValue, "{name}={text:?} is not {form}").printed())
+}
+
+fn parse_order(text: &str) -> Option<Order> {
+    match text {
+        "ascending" => Some(Order::Ascending),
+        "reversed" => Some(Order::Reversed),
+        _ => Some(Order::Shuffled { seed: text.strip_prefix("shuffled:")?.parse().ok()? }),
+    }
+}
+
+/// HIP packs its version into one `int`, which has two digits for each of these parts.
+fn parse_version(text: &str) -> Option<(u32, u32)> {
+    let part = |digits: &str| digits.parse().ok().filter(|&number| number < 100);
+    let (major, minor) = text.split_once('.')?;
+    part(major).zip(part(minor))
 }
 
 fn variable(name: &str) -> Option<String> {

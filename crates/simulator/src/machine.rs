@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
-use crate::config::{Config, Sanitizer};
+use crate::config::{Config, Order, Sanitizer};
 use crate::device::Device;
 use crate::error::{Result, ensure, error};
 use crate::event::Event;
@@ -16,6 +16,7 @@ use crate::stream::{Stream, StreamKind};
 pub struct Machine {
     pub devices: Vec<Device>,
     pub sanitizer: Sanitizer,
+    pub order: Order,
     pub memory: Memory,
     pub streams: Handles<Stream>,
     pub events: Handles<Event>,
@@ -33,7 +34,7 @@ pub fn machine() -> Result<&'static Machine> {
     if let Some(machine) = MACHINE.get() {
         return Ok(machine);
     }
-    let Config { devices, sanitizer, is_portable } = Config::from_environment()?;
+    let Config { devices, sanitizer, is_portable, order, .. } = Config::from_environment()?;
     Ok(MACHINE.get_or_init(|| {
         process::watch();
         if !is_portable {
@@ -42,6 +43,7 @@ pub fn machine() -> Result<&'static Machine> {
         Machine {
             devices: devices.into_iter().enumerate().map(|(ordinal, config)| Device::new(ordinal, config)).collect(),
             sanitizer,
+            order,
             memory: Memory::default(),
             streams: Handles::new("stream"),
             events: Handles::new("event"),
