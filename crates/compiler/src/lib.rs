@@ -5,6 +5,7 @@
 //! launches and gives every array a place.
 #![forbid(unsafe_code)]
 
+mod cost;
 mod emit;
 mod error;
 mod expand;

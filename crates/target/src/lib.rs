@@ -1,4 +1,4 @@
-//! Everything that differs from one GPU to another, as data, and AMD's rules for which code runs where.
+//! The description of each GPU, as data, and AMD's rules for which code runs where.
 //!
 //! A new target is a row in `table.rs`.
 
@@ -40,6 +40,35 @@ pub struct FloatAtomics {
     pub packed_bf16: bool,
 }
 
+/// What one compute unit holds and moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ComputeUnit {
+    /// The 32-bit vector registers of all its lanes together.
+    pub register_file: u32,
+    /// The most threads that are resident at once.
+    pub max_threads: u32,
+    /// The f32 operations in a cycle, where a multiply-add is two.
+    pub flops_per_cycle: u32,
+    /// The peak rates at which it reads LDS, and the cache that all compute units share.
+    pub lds_bytes_per_cycle: u32,
+    pub cache_bytes_per_cycle: u32,
+}
+
+/// How long things take that a thread or the host has to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Latencies {
+    /// An instruction that needs the result of the one before it.
+    pub instruction_cycles: u32,
+    /// A barrier, with the trip through LDS that it orders.
+    pub barrier_cycles: u32,
+    /// A load from device memory, while the device is busy.
+    pub memory_ns: u32,
+    /// From the end of one kernel to the start of the next in its stream.
+    pub launch_ns: u32,
+    /// The host's wait for a value that decides what to launch next.
+    pub host_wait_ns: u32,
+}
+
 /// One GPU architecture. Counts and rates are those of a typical product, and serve only the cost model.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Target {
@@ -56,7 +85,11 @@ pub struct Target {
     pub lds_bytes: u32,
     /// The most 32-bit vector registers that one lane may use, accumulation registers included.
     pub registers: u32,
+    pub compute_unit: ComputeUnit,
     pub compute_units: u32,
+    /// The dies among which the compute units are divided. Each has a shared cache of its own.
+    pub dies: u32,
+    pub latencies: Latencies,
     /// Memory bandwidth in GB/s, which is also bytes a nanosecond.
     pub bandwidth: u32,
     /// The f32 rate of plain multiply-adds, neither packed nor dual-issued, in GFLOP/s: operations a nanosecond.
@@ -80,6 +113,11 @@ impl Target {
     /// Whether this stands for several processors, at some cost in speed.
     pub fn is_generic(&self) -> bool {
         self.name.ends_with("-generic")
+    }
+
+    /// The cycles in a nanosecond.
+    pub fn clock(&self) -> f64 {
+        f64::from(self.gflops) / f64::from(self.compute_units * self.compute_unit.flops_per_cycle)
     }
 
     /// The matrix instruction that multiplies factors of this type.

@@ -1,11 +1,29 @@
 //! The table of targets.
+//!
+//! Sizes and peak rates are the architectures' own. The latencies of barriers, memory, launches and the host were
+//! measured on the rig alone, and stand in for AMD's.
 
-use crate::{Family, FloatAtomics, Fp8, Target, matrix};
+use crate::{ComputeUnit, Family, FloatAtomics, Fp8, Latencies, Target, matrix};
 
 const KIB: u32 = 1024;
 
 const NO_ATOMICS: FloatAtomics = FloatAtomics { f32: false, f64: false, packed_f16: false, packed_bf16: false };
 const ALL_ATOMICS: FloatAtomics = FloatAtomics { f32: true, f64: true, packed_f16: true, packed_bf16: true };
+
+const GCN_UNIT: ComputeUnit = ComputeUnit {
+    register_file: 64 * KIB,
+    max_threads: 2560,
+    flops_per_cycle: 128,
+    lds_bytes_per_cycle: 128,
+    cache_bytes_per_cycle: 64,
+};
+const CDNA_UNIT: ComputeUnit = ComputeUnit { register_file: 128 * KIB, max_threads: 2048, ..GCN_UNIT };
+const RDNA_UNIT: ComputeUnit = ComputeUnit { max_threads: 1024, ..GCN_UNIT };
+/// The larger RDNA 3 products, and RDNA 4, have half as many registers again.
+const LARGE_RDNA_UNIT: ComputeUnit = ComputeUnit { register_file: 96 * KIB, ..RDNA_UNIT };
+
+const LATENCIES: Latencies =
+    Latencies { instruction_cycles: 4, barrier_cycles: 100, memory_ns: 800, launch_ns: 2000, host_wait_ns: 10_000 };
 
 const GCN5: Target = Target {
     name: "gfx9-generic",
@@ -16,7 +34,10 @@ const GCN5: Target = Target {
     wave_size: 64,
     lds_bytes: 64 * KIB,
     registers: 256,
+    compute_unit: GCN_UNIT,
     compute_units: 64,
+    dies: 1,
+    latencies: LATENCIES,
     bandwidth: 484,
     gflops: 12_300,
     float_atomics: NO_ATOMICS,
@@ -28,6 +49,7 @@ const CDNA1: Target = Target {
     generic: None,
     has_sramecc: true,
     registers: 512,
+    compute_unit: CDNA_UNIT,
     float_atomics: FloatAtomics { f32: true, packed_f16: true, ..NO_ATOMICS },
     matrix: matrix::CDNA1,
     ..GCN5
@@ -38,15 +60,29 @@ const CDNA2: Target =
 
 const CDNA3: Target = Target {
     generic: Some("gfx9-4-generic"),
+    dies: 8,
     float_atomics: ALL_ATOMICS,
     fp8: Some(Fp8::Fnuz),
     matrix: matrix::CDNA3,
     ..CDNA1
 };
 
-const CDNA4: Target = Target { lds_bytes: 160 * KIB, fp8: Some(Fp8::Ocp), matrix: matrix::CDNA4, ..CDNA3 };
+const CDNA4: Target = Target {
+    lds_bytes: 160 * KIB,
+    compute_unit: ComputeUnit { lds_bytes_per_cycle: 256, ..CDNA_UNIT },
+    fp8: Some(Fp8::Ocp),
+    matrix: matrix::CDNA4,
+    ..CDNA3
+};
 
-const RDNA1: Target = Target { family: Family::Gfx10, generic: Some("gfx10-1-generic"), wave_size: 32, ..GCN5 };
+const RDNA1: Target = Target {
+    family: Family::Gfx10,
+    generic: Some("gfx10-1-generic"),
+    wave_size: 32,
+    compute_unit: RDNA_UNIT,
+    latencies: Latencies { instruction_cycles: 5, ..LATENCIES },
+    ..GCN5
+};
 
 const RDNA2: Target = Target { generic: Some("gfx10-3-generic"), has_xnack: false, ..RDNA1 };
 
@@ -58,7 +94,10 @@ const RDNA3: Target = Target {
     ..RDNA2
 };
 
+const LARGE_RDNA3: Target = Target { compute_unit: LARGE_RDNA_UNIT, ..RDNA3 };
+
 const RDNA4: Target = Target {
+    compute_unit: LARGE_RDNA_UNIT,
     family: Family::Gfx12,
     generic: Some("gfx12-generic"),
     float_atomics: FloatAtomics { f64: false, ..ALL_ATOMICS },
@@ -75,6 +114,7 @@ const HOPPER: Target = Target {
     wave_size: 32,
     lds_bytes: 160 * KIB,
     float_atomics: ALL_ATOMICS,
+    compute_unit: ComputeUnit { max_threads: 2048, flops_per_cycle: 256, ..GCN_UNIT },
     matrix: matrix::HOPPER,
     ..GCN5
 };
@@ -106,12 +146,12 @@ pub(crate) static TARGETS: &[Target] = &[
     row("gfx1034", RDNA2, 16, 144, 5_800),
     row("gfx1035", RDNA2, 12, 102, 3_400),
     row("gfx1036", RDNA2, 2, 83, 560),
-    row("gfx1100", RDNA3, 96, 960, 30_700),
-    row("gfx1101", RDNA3, 60, 624, 18_700),
+    row("gfx1100", LARGE_RDNA3, 96, 960, 30_700),
+    row("gfx1101", LARGE_RDNA3, 60, 624, 18_700),
     row("gfx1102", RDNA3, 32, 288, 10_900),
     row("gfx1103", RDNA3, 12, 90, 4_100),
     row("gfx1150", RDNA3, 16, 120, 5_900),
-    row("gfx1151", RDNA3, 40, 256, 14_800),
+    row("gfx1151", LARGE_RDNA3, 40, 256, 14_800),
     row("gfx1152", RDNA3, 8, 120, 3_000),
     row("gfx1153", RDNA3, 2, 90, 700),
     row("gfx1200", RDNA4, 32, 320, 12_800),
