@@ -12,6 +12,7 @@ mod expand;
 mod fuse;
 mod generate;
 mod rates;
+mod rewrite;
 mod scalar;
 mod schedule;
 mod signature;

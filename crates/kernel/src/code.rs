@@ -84,12 +84,10 @@ pub enum Unary {
 /// Integer division by zero, signed overflow in it, and shifts by the width or more are undefined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
-    /// `Add`, `Sub` and `Mul` take integers, which wrap, or floats, which may contract.
+    /// `Add`, `Sub` and `Mul` take integers, which wrap, or floats, which round: only [`Op::Fma`] fuses.
     Add,
     Sub,
     Mul,
-    /// Of floats, and never contracted.
-    Difference,
     /// Of floats, correctly rounded.
     Div,
     SDiv,

@@ -39,7 +39,7 @@ impl<'a> Code<'a> {
         Self {
             job,
             builder: Builder::new(workgroups, threads),
-            generator: Generator::new(job.graph, in_memory),
+            generator: Generator::new(job.graph, job.excess, in_memory),
             arguments: RefCell::default(),
             buffers: RefCell::default(),
         }

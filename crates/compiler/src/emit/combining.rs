@@ -1,6 +1,6 @@
 //! How the threads that share a reduction combine what each has found: across lanes, and then through LDS.
 
-use ir::DType;
+use ir::{BinaryOp, DType};
 use kernel::Index;
 
 use super::Code;
@@ -20,16 +20,20 @@ type Combiner<'a> = Box<dyn Fn(&[Element], &[Element]) -> Vec<Element> + 'a>;
 pub struct Partial<'a> {
     pub elements: Vec<Element>,
     combine: Combiner<'a>,
+    /// Whether the order of two operands changes no bit of their combination.
+    is_symmetric: bool,
 }
 
 impl<'a> Partial<'a> {
-    /// `combine` has to be commutative.
+    /// `combine` has to be commutative, to the bit.
     pub fn new(elements: Vec<Element>, combine: impl Fn(&[Element], &[Element]) -> Vec<Element> + 'a) -> Self {
-        Self { elements, combine: Box::new(combine) }
+        Self { elements, combine: Box::new(combine), is_symmetric: true }
     }
 
     pub fn of_region(k: &'a Code, elements: Vec<Element>, region: &'a ir::Graph) -> Self {
-        Self::new(elements, move |x, y| k.apply(region, &[x, y].concat()))
+        // A complex product fuses one of its two multiplications, and which one depends on the order.
+        let is_symmetric = region.as_binary().is_some_and(|op| op == BinaryOp::Add || !elements[0].dtype.is_complex());
+        Self { is_symmetric, ..Self::new(elements, move |x, y| k.apply(region, &[x, y].concat())) }
     }
 }
 
@@ -91,7 +95,7 @@ impl Seating {
     }
 
     /// Combines each run of `members` members within a wave.
-    fn butterfly(self, k: &Code, Partial { elements, combine }: &mut Partial, members: u64) {
+    fn butterfly(self, k: &Code, Partial { elements, combine, is_symmetric }: &mut Partial, members: u64) {
         for step in 0..members.trailing_zeros() {
             let distance = (self.spacing as u32) << step;
             // The lanes below `distance` agree already, so the partner may as well be the mirrored one, which is
@@ -99,6 +103,14 @@ impl Seating {
             let bits = if self.spacing == 1 && distance == 4 { 7 } else { distance };
             let others = elements.iter().map(|&element| map_parts(element, |part| k.shuffle_xor(part, bits)));
             *elements = combine(elements, &others.collect::<Vec<_>>());
+        }
+        // Each member combined in an order of its own, and all have to end with the same bits.
+        if !*is_symmetric && members > 1 {
+            let (lane, span) = (k.thread() % k.job.target.wave_size, members * self.spacing);
+            let first = &lane / span * span + &lane % self.spacing;
+            for element in elements {
+                *element = map_parts(*element, |part| k.shuffle(part, &first));
+            }
         }
     }
 }

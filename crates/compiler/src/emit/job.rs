@@ -8,6 +8,7 @@ use target::Target;
 
 use super::Code;
 use crate::fuse::Group;
+use crate::rewrite::ExcessPrecision;
 use crate::schedule::{Array, Arrays, Launch, Work};
 use crate::{Options, Setting};
 
@@ -20,6 +21,7 @@ pub struct Job<'a> {
     pub(super) group: &'a Group,
     /// The values in memory.
     pub(super) stored: &'a SecondaryMap<Value, Option<Array>>,
+    pub(super) excess: &'a ExcessPrecision,
     pub(super) arrays: &'a Arrays,
     work: RefCell<Vec<Work>>,
 }
@@ -30,10 +32,21 @@ impl<'a> Job<'a> {
         setting: Setting<'a>,
         group: &'a Group,
         stored: &'a SecondaryMap<Value, Option<Array>>,
+        excess: &'a ExcessPrecision,
         arrays: &'a Arrays,
     ) -> Self {
         let Setting { target, options } = setting;
-        Self { graph, target, options, node: graph.node(group.node), group, stored, arrays, work: RefCell::default() }
+        Self {
+            graph,
+            target,
+            options,
+            node: graph.node(group.node),
+            group,
+            stored,
+            excess,
+            arrays,
+            work: RefCell::default(),
+        }
     }
 
     pub fn finish(self) -> Vec<Work> {

@@ -12,7 +12,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use combine::UNROLLED_STEPS;
-use ir::{BinaryOp, Graph, Literal, Node, Op, Value};
+use ir::{Graph, Literal, Node, Op, Value};
 use kernel::{Binary, Builder, Cast, Index, Scalar, Val, delinearize, linearize};
 pub use places::*;
 pub use region::{apply, is_scalar_control};
@@ -20,6 +20,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 pub use sources::*;
 
+use crate::rewrite::ExcessPrecision;
 use crate::scalar::{self, Element};
 use crate::schedule::Array;
 
@@ -64,6 +65,7 @@ type Key = (Value, Index, Val);
 
 pub struct Generator<'a> {
     graph: &'a Graph,
+    excess: &'a ExcessPrecision,
     in_memory: Box<dyn Fn(Value) -> Option<Array> + 'a>,
     /// For a region: the generator of the graph around it, and what it passes for the parameters.
     outside: Option<(&'a Generator<'a>, &'a [Value])>,
@@ -73,9 +75,10 @@ pub struct Generator<'a> {
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(graph: &'a Graph, in_memory: impl Fn(Value) -> Option<Array> + 'a) -> Self {
+    pub fn new(graph: &'a Graph, excess: &'a ExcessPrecision, in_memory: impl Fn(Value) -> Option<Array> + 'a) -> Self {
         Self {
             graph,
+            excess,
             in_memory: Box::new(in_memory),
             outside: None,
             held: RefCell::default(),
@@ -84,8 +87,13 @@ impl<'a> Generator<'a> {
     }
 
     /// For a region whose parameters are `arguments`, unless they are held.
-    pub fn nested(region: &'a Graph, outside: &'a Generator<'a>, arguments: &'a [Value]) -> Self {
-        Self { outside: Some((outside, arguments)), ..Self::new(region, |_| None) }
+    pub fn nested(
+        region: &'a Graph,
+        excess: &'a ExcessPrecision,
+        outside: &'a Generator<'a>,
+        arguments: &'a [Value],
+    ) -> Self {
+        Self { outside: Some((outside, arguments)), ..Self::new(region, excess, |_| None) }
     }
 
     pub fn graph(&self) -> &'a Graph {
@@ -116,7 +124,7 @@ impl<'a> Generator<'a> {
         let holder = self.held.borrow().get(&value).cloned();
         let element = match (&node.op, holder, (self.in_memory)(value)) {
             _ if ty.elements() == 0 => zero(b, ty.dtype),
-            (_, Some(holder), _) => holder(kernel, at),
+            (_, Some(holder), _) => self.settled(b, value, holder(kernel, at)),
             (Op::Constant(literal), ..) if literal.is_splat() => scalar::constant(b, ty.dtype, &literal.bytes),
             (Op::Constant(literal), ..) => kernel.literal(literal).load_if(b, at.mask, &at.position),
             (Op::Parameter(number), _, None) => {
@@ -128,7 +136,7 @@ impl<'a> Generator<'a> {
                 let elements = self.compute(kernel, node, at);
                 let mut known = self.known.borrow_mut();
                 for (&result, &element) in node.results.iter().zip(&elements) {
-                    known.insert((result, key.1.clone(), key.2), (element, b.scope()));
+                    known.insert((result, key.1.clone(), key.2), (self.settled(b, result, element), b.scope()));
                 }
                 return known[&key].0;
             }
@@ -138,18 +146,18 @@ impl<'a> Generator<'a> {
         element
     }
 
+    /// A newly computed element as its readers get it.
+    fn settled(&self, b: &Builder, value: Value, element: Element) -> Element {
+        if self.excess.contains(value) { element } else { element.rounded(b) }
+    }
+
     /// An element of each of a node's results.
     fn compute(&self, kernel: &dyn Memory, node: &Node, at: &At) -> SmallVec<[Element; 1]> {
         let (b, ty) = (kernel.builder(), self.graph.ty(node.results[0]));
         let keeps_width = || node.op == Op::Bitcast && self.graph.ty(node.operands[0]).rank() == ty.rank();
         let element = if node.op.is_elementwise() || keeps_width() {
             let operands: SmallVec<[Element; 3]> = node.operands.iter().map(|&x| self.element(kernel, x, at)).collect();
-            match node.op {
-                Op::Binary(BinaryOp::Subtract) if ty.dtype.bits() >= 16 && self.is_maximum(node.operands[1]) => {
-                    scalar::difference(b, operands[0], operands[1])
-                }
-                _ => scalar::apply(b, &node.op, &operands, ty.dtype),
-            }
+            scalar::apply(b, &node.op, &operands, ty.dtype)
         } else if is_movement(&node.op) {
             let mut chosen = None;
             for source in self.sources(kernel, node, at, &[]) {
@@ -165,19 +173,6 @@ impl<'a> Generator<'a> {
             return self.combine(kernel, node, at).into();
         };
         [element].into()
-    }
-
-    /// Whether `value` is a row's largest float, guarded or spread. A softmax subtracts that from the row, and would
-    /// overflow if excess precision left anything of a large element less itself.
-    fn is_maximum(&self, value: Value) -> bool {
-        let steps = std::iter::successors(Some(self.graph.def(value)), |node| match node.op {
-            Op::Broadcast { .. } | Op::Reshape | Op::Binary(BinaryOp::Max) => Some(self.graph.def(node.operands[0])),
-            Op::Select => Some(self.graph.def(node.operands[1])),
-            _ => None,
-        });
-        let is_reduction =
-            |node: &Node| matches!(&node.op, Op::Reduce { combine, .. } if combine.as_binary() == Some(BinaryOp::Max));
-        self.graph.dtype(value).is_float() && steps.take(8).any(is_reduction)
     }
 
     pub fn sources(&self, kernel: &dyn Memory, node: &Node, at: &At, step: &[Index]) -> SmallVec<[Source; 2]> {

@@ -4,6 +4,7 @@ use ir::{Graph, Node, Op, Region};
 use kernel::{Compare, Scalar, Val};
 
 use super::{At, Generator, Memory, Variables, zero};
+use crate::rewrite::ExcessPrecision;
 use crate::scalar::Element;
 
 /// Whether a node of a region is a loop or a branch that takes and gives only scalars.
@@ -16,7 +17,9 @@ pub fn is_scalar_control(region: &Graph, node: &Node) -> bool {
 
 /// The results of a region of scalars.
 pub fn apply(kernel: &dyn Memory, region: &Graph, arguments: &[Element]) -> Vec<Element> {
-    let (b, generator) = (kernel.builder(), Generator::new(region, |_| None));
+    let b = kernel.builder();
+    let excess = ExcessPrecision::of_combiner(region);
+    let generator = Generator::new(region, &excess, |_| None);
     let hold = |(&value, &element): (_, &Element)| generator.hold(value, move |_, _| element);
     let elements = |values: &[_]| -> Vec<_> {
         values.iter().map(|&value| generator.element(kernel, value, &At::scalar(b))).collect()
@@ -29,7 +32,8 @@ pub fn apply(kernel: &dyn Memory, region: &Graph, arguments: &[Element]) -> Vec<
                 let (initial, invariants) = operands.split_at(node.results.len());
                 let carries = Variables::new(b, initial);
                 let run = |graph| apply(kernel, graph, &[&carries.get(b), invariants].concat());
-                b.repeat_while(|| run(condition)[0].parts()[0], || carries.set(b, &run(body)));
+                let rounded = |next: Vec<Element>| next.iter().map(|carry| carry.rounded(b)).collect::<Vec<_>>();
+                b.repeat_while(|| run(condition)[0].parts()[0], || carries.set(b, &rounded(run(body))));
                 carries.get(b)
             }
             Op::Case { branches } => {
@@ -45,7 +49,7 @@ pub fn apply(kernel: &dyn Memory, region: &Graph, arguments: &[Element]) -> Vec<
         };
         node.results.iter().zip(&results).for_each(hold);
     }
-    elements(&region.results)
+    elements(&region.results).into_iter().map(Element::unfused).collect()
 }
 
 /// An index out of range takes the last branch.

@@ -277,7 +277,7 @@ impl<'b> Complex<'b> {
 /// `start + x^2 + y^2` with the rounding errors carried along, for a sum that nearly cancels.
 fn exact_sum_of_squares<'b>(start: Expr<'b>, x: Expr<'b>, y: Expr<'b>) -> Expr<'b> {
     let (sum, error) = [x, y].into_iter().fold((start, start.constant(0.0)), |(sum, error), term| {
-        // Unlike a product, this is never contracted with the sums that use it.
+        // Unlike a product, this is never fused with the sums that use it.
         let square = term.fma(term, 0.0);
         let next = sum + square;
         let added = next - sum;

@@ -1,4 +1,6 @@
 //! A kernel value with its builder, so that formulas can be written with operators.
+//!
+//! In a formula, a product of floats that is added or subtracted becomes a fused multiply-add. LLVM fuses nothing.
 
 use std::ops;
 
@@ -9,16 +11,26 @@ use kernel::{Binary, Builder, Cast, Compare, Index, Scalar, Unary, Val};
 pub struct Expr<'b> {
     pub b: &'b Builder,
     pub val: Val,
+    /// What it is the rounded product of, if that is known.
+    pub(super) factors: Option<[Val; 2]>,
 }
 
 /// The second operand of an operation: a value, or a number that takes the first operand's type.
 pub trait Operand: Copy {
     fn like(self, other: Expr) -> Val;
+
+    fn factors(self) -> Option<[Val; 2]> {
+        None
+    }
 }
 
 impl Operand for Expr<'_> {
     fn like(self, _: Expr) -> Val {
         self.val
+    }
+
+    fn factors(self) -> Option<[Val; 2]> {
+        self.factors
     }
 }
 
@@ -45,13 +57,39 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Shl shl Shl, Shr shr LShr);
+operators!(Div div Div, Shl shl Shl, Shr shr LShr);
 operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
+
+impl<T: Operand> ops::Mul<T> for Expr<'_> {
+    type Output = Self;
+    fn mul(self, other: T) -> Self {
+        let factors = self.scalar().is_float().then(|| [self.val, other.like(self)]);
+        Self { factors, ..self.binary(Binary::Mul, other) }
+    }
+}
+
+impl<T: Operand> ops::Add<T> for Expr<'_> {
+    type Output = Self;
+    fn add(self, other: T) -> Self {
+        self.sum(Binary::Add, other)
+    }
+}
+
+impl<T: Operand> ops::Sub<T> for Expr<'_> {
+    type Output = Self;
+    fn sub(self, other: T) -> Self {
+        self.sum(Binary::Sub, other)
+    }
+}
 
 impl ops::Neg for Expr<'_> {
     type Output = Self;
     fn neg(self) -> Self {
-        if self.scalar().is_float() { self.unary(Unary::Neg) } else { self.constant(0) - self }
+        if !self.scalar().is_float() {
+            return self.constant(0) - self;
+        }
+        let factors = self.factors.map(|[x, y]| [self.b.unary(Unary::Neg, x), y]);
+        Self { factors, ..self.unary(Unary::Neg) }
     }
 }
 
@@ -64,7 +102,7 @@ impl ops::Not for Expr<'_> {
 
 impl<'b> Expr<'b> {
     pub fn new(b: &'b Builder, val: Val) -> Self {
-        Self { b, val }
+        Self { b, val, factors: None }
     }
 
     /// An index as an integer of the given type.
@@ -79,7 +117,7 @@ impl<'b> Expr<'b> {
 
     /// Another value of the same kernel.
     pub fn with(self, val: Val) -> Self {
-        Self { val, ..self }
+        Self::new(self.b, val)
     }
 
     pub fn scalar(self) -> Scalar {
@@ -103,6 +141,19 @@ impl<'b> Expr<'b> {
 
     pub fn binary(self, op: Binary, other: impl Operand) -> Self {
         self.with(self.b.binary(op, self.val, other.like(self)))
+    }
+
+    /// An addition or a subtraction, fused with the first operand that is a product.
+    fn sum(self, op: Binary, other: impl Operand) -> Self {
+        let right = other.like(self);
+        let signed = |val: Val| if op == Binary::Sub { self.b.unary(Unary::Neg, val) } else { val };
+        match (self.factors, other.factors()) {
+            // A product less itself is zero, and not its rounding error.
+            _ if self.val == right => self.binary(op, other),
+            (Some([x, y]), _) => self.with(self.b.fma(x, y, signed(right))),
+            (None, Some([x, y])) => self.with(self.b.fma(signed(x), y, self.val)),
+            (None, None) => self.binary(op, other),
+        }
     }
 
     pub fn compare(self, op: Compare, other: impl Operand) -> Self {

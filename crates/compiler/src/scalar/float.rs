@@ -17,7 +17,7 @@ pub(super) fn unary(b: &Builder, op: UnaryOp, element: Element) -> Expr<'_> {
         Real => x,
         Imag => x.constant(0.0),
         Abs => x.abs(),
-        Negate => -x,
+        Negate => -element.addend(b),
         Sqrt => x.sqrt(),
         Ceil => element.exact(b).unary(Unary::Ceil),
         Floor => element.exact(b).unary(Unary::Floor),
@@ -53,8 +53,8 @@ pub(super) fn unary(b: &Builder, op: UnaryOp, element: Element) -> Expr<'_> {
 pub(super) fn binary(b: &Builder, op: BinaryOp, left: Element, right: Element) -> Expr<'_> {
     let (x, y) = (left.expr(b), right.expr(b));
     match op {
-        BinaryOp::Add => x + y,
-        BinaryOp::Subtract => x - y,
+        BinaryOp::Add => left.addend(b) + right.addend(b),
+        BinaryOp::Subtract => left.addend(b) - right.addend(b),
         BinaryOp::Multiply => x * y,
         BinaryOp::Divide => x / y,
         BinaryOp::Max => x.binary(Binary::Maximum, y),

@@ -1,8 +1,9 @@
 //! Every elementwise operation on every element type, in kernel IR.
 //!
 //! In registers, floats narrower than 32 bits are `F32`, and integers narrower than a byte are extended to `I8`.
-//! Arithmetic on 16-bit floats keeps its excess precision until the value is stored, converted, compared or given
-//! to a function with jumps. Narrower floats are rounded after every operation.
+//! Arithmetic on 16-bit floats keeps its excess precision until the value is [rounded](Element::rounded), stored,
+//! converted, compared or given to a function with jumps. Narrower floats are rounded after every operation. A
+//! product keeps its factors until it is rounded, so that an addition can fuse with it.
 
 mod compare;
 mod complex;
@@ -29,6 +30,8 @@ pub struct Element {
     parts: [Val; 2],
     /// The stored form of a narrow float, where it is at hand, so that moving one costs nothing and keeps its bits.
     encoding: Option<Val>,
+    /// What a real float is the rounded product of.
+    factors: Option<[Val; 2]>,
 }
 
 /// The machine type of an element in memory, and how many of those it takes.
@@ -67,7 +70,7 @@ fn is_narrow_float(dtype: DType) -> bool {
 impl Element {
     pub fn from_parts(dtype: DType, parts: &[Val]) -> Self {
         assert_eq!(parts.len(), register(dtype).1, "the wrong number of parts for {dtype}");
-        Self { dtype, parts: [parts[0], parts[parts.len() - 1]], encoding: None }
+        Self { dtype, parts: [parts[0], parts[parts.len() - 1]], encoding: None, factors: None }
     }
 
     pub fn parts(&self) -> &[Val] {
@@ -107,9 +110,23 @@ impl Element {
         Expr::new(b, self.parts[0])
     }
 
+    /// The same, for an addition to fuse with.
+    fn addend(self, b: &Builder) -> Expr<'_> {
+        Expr { factors: self.factors, ..self.expr(b) }
+    }
+
+    /// The element as it is in registers, which no addition will fuse with.
+    pub fn unfused(self) -> Self {
+        Self { factors: None, ..self }
+    }
+
     /// The element without excess precision.
     pub fn rounded(self, b: &Builder) -> Self {
-        if is_narrow_float(self.dtype) { Self::from_storage(b, self.dtype, &self.to_storage(b)) } else { self }
+        if is_narrow_float(self.dtype) {
+            Self::from_storage(b, self.dtype, &self.to_storage(b))
+        } else {
+            self.unfused()
+        }
     }
 
     /// The value without excess precision, which only 16-bit floats can have.
@@ -137,6 +154,7 @@ pub fn select(b: &Builder, condition: Val, on_true: Element, on_false: Element) 
         dtype: on_true.dtype,
         parts: [0, 1].map(|part| b.select(condition, on_true.parts[part], on_false.parts[part])),
         encoding: on_true.encoding.zip(on_false.encoding).map(|(x, y)| b.select(condition, x, y)),
+        factors: None,
     }
 }
 
@@ -164,14 +182,9 @@ pub fn apply(b: &Builder, op: &Op, operands: &[Element], result: DType) -> Eleme
         Op::Binary(op) => integer::binary(op, x.expr(b), operands[1].expr(b), dtype),
         _ => unreachable!("{op:?} is not elementwise"),
     };
-    let element = Element::of(result, value);
+    let is_product = matches!(op, Op::Binary(BinaryOp::Multiply) | Op::Unary(UnaryOp::Negate));
+    let element = Element { factors: value.factors.filter(|_| is_product), ..Element::of(result, value) };
     if result.bits() < 16 { element.rounded(b) } else { element }
-}
-
-/// `x - y` of floats as they would be stored: exactly zero if they are one number, however each was computed.
-pub fn difference(b: &Builder, x: Element, y: Element) -> Element {
-    let [x, y] = [x, y].map(|operand| operand.rounded(b));
-    Element::from_parts(x.dtype, &[b.binary(kernel::Binary::Difference, x.parts[0], y.parts[0])])
 }
 
 /// Roughly how many instructions an elementwise operation on operands of this type takes.

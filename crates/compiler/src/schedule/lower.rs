@@ -5,23 +5,22 @@
 
 use cranelift_entity::SecondaryMap;
 use executable::Base;
-use ir::{Builder, DType, Graph, Literal, Node, Op, Region, Value};
+use ir::{DType, Graph, Literal, Node, Op, Region, Value};
 use rustc_hash::FxHashSet;
 
 use super::{Array, Arrays, Counter, Work, repeat};
 use crate::emit::{self, Job, Reading};
 use crate::expand::expand;
 use crate::fuse::{self, Group, Plan, Role, Shape, unshaped};
-use crate::generate::is_pointwise;
+use crate::rewrite::{ExcessPrecision, HostLoop};
 use crate::{Error, Setting};
-
-const MOST_REPEATED_NODES: usize = 64;
 
 struct Lowering<'a> {
     graph: &'a Graph,
     setting: Setting<'a>,
     arrays: &'a Arrays,
     stored: SecondaryMap<Value, Option<Array>>,
+    excess: ExcessPrecision,
     work: Vec<Work>,
 }
 
@@ -35,7 +34,11 @@ pub fn into(
 ) -> Result<Vec<Work>, Error> {
     let graph = &expand(graph, setting)?;
     let plan = fuse::plan(graph, setting)?;
-    let mut lowering = Lowering { graph, setting, arrays, stored: SecondaryMap::new(), work: Vec::new() };
+    let mut excess = ExcessPrecision::of(graph);
+    for value in plan.stored.keys().filter(|&value| plan.stored.contains(value)) {
+        excess.round(value);
+    }
+    let mut lowering = Lowering { graph, setting, arrays, excess, stored: SecondaryMap::new(), work: Vec::new() };
     for (_, node) in graph.nodes() {
         match node.op {
             Op::Parameter(number) => lowering.stored[node.results[0]] = Some(parameters[number]),
@@ -71,7 +74,7 @@ impl Lowering<'_> {
             }
             (None, _) => {
                 let (array, group) = (self.temporary(source), Group::of_node(self.graph.producer(source)));
-                let job = Job::new(self.graph, self.setting, &group, &self.stored, self.arrays);
+                let job = Job::new(self.graph, self.setting, &group, &self.stored, &self.excess, self.arrays);
                 emit::map::fill(&job, source, array);
                 self.work.extend(job.finish());
                 array
@@ -123,7 +126,7 @@ impl Lowering<'_> {
         for &root in group.roots.iter().filter(|&&root| plan.stored.contains(root)) {
             self.stored[root] = self.stored[root].or_else(|| Some(self.temporary(root)));
         }
-        let job = Job::new(graph, setting, group, &self.stored, self.arrays);
+        let job = Job::new(graph, setting, group, &self.stored, &self.excess, self.arrays);
         match &group.shape {
             Shape::Map => emit::map::emit(&job),
             Shape::Rows(frame, members) => emit::reduce::emit_rows(&job, *frame, members),
@@ -185,31 +188,17 @@ impl Lowering<'_> {
             self.work.extend(repeat::repeat(counter.trips, body, carries, self.arrays));
             return Ok(());
         }
-        let predicate = self.arrays.temporary(DType::Bool, 1);
-        let mut test = self.region(condition, &operands, &[predicate])?;
-        let body = if is_plain(condition) {
-            // The test for the next turn shares the body's kernels.
+        let HostLoop { condition, body, tests } = HostLoop::new(condition, &body)?;
+        let types = condition.results.iter().map(|&flag| condition.ty(flag));
+        let flags: Vec<Array> = types.map(|ty| self.arrays.temporary(ty.dtype, ty.elements())).collect();
+        let mut test = self.region(&condition, &operands, &flags)?;
+        let mut results = carries.to_vec();
+        if tests {
             self.work.append(&mut test);
-            self.region(&followed_by(&body, condition)?, &operands, &[carries, &[predicate]].concat())?
-        } else {
-            self.region(&body, &operands, carries)?
-        };
-        self.work.push(Work::While { condition: test, predicate: predicate.id, body });
+            results.extend(&flags);
+        }
+        let body = self.region(&body, &[&operands[..], &flags].concat(), &results)?;
+        self.work.push(Work::While { condition: test, predicate: flags[0].id, body });
         Ok(())
     }
-}
-
-/// Whether a loop's condition is cheap to compile a second time, and involves nothing but its own device.
-fn is_plain(condition: &Graph) -> bool {
-    let is_local = |op: &Op| is_pointwise(op) || matches!(op, Op::Parameter(_));
-    condition.nodes().len() <= MOST_REPEATED_NODES && condition.nodes().all(|(_, node)| is_local(&node.op))
-}
-
-/// A loop's body, with what the condition makes of its results as one more.
-fn followed_by(body: &Graph, condition: &Graph) -> Result<Graph, Error> {
-    let mut b = Builder::new();
-    let parameters: Vec<Value> = body.parameters().iter().map(|&x| b.parameter(body.ty(x).clone())).collect();
-    let carries = b.inline(body, &parameters);
-    let goes_on = b.inline(condition, &[&carries, &parameters[carries.len()..]].concat());
-    Ok(b.finish(&[carries, goes_on].concat())?)
 }

@@ -139,13 +139,12 @@ impl Printer<'_> {
     fn binary(&mut self, op: Binary, x: &Operand, y: &Operand) -> Operand {
         let float = x.ty.scalar.is_float();
         let instruction = match op {
-            Binary::Add if float => "fadd contract",
-            Binary::Sub if float => "fsub contract",
-            Binary::Mul if float => "fmul contract",
+            Binary::Add if float => "fadd",
+            Binary::Sub if float => "fsub",
+            Binary::Mul if float => "fmul",
             Binary::Add => "add",
             Binary::Sub => "sub",
             Binary::Mul => "mul",
-            Binary::Difference => "fsub",
             Binary::Div => "fdiv",
             Binary::SDiv => "sdiv",
             Binary::UDiv => "udiv",

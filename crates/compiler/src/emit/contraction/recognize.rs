@@ -69,30 +69,73 @@ impl View {
         (graph.def(origin.value).op == op).then(|| std::array::from_fn(|number| origin.operand(graph, number)))
     }
 
-    /// What this is the sum of, along `axis`.
-    fn summed(&self, graph: &Graph, axis: usize) -> Option<View> {
-        let origin = self.origin(graph);
-        let node = graph.def(origin.value);
+    /// The same, and before any conversions that lose nothing.
+    fn exact_origin(&self, graph: &Graph) -> View {
+        let view = self.unmoved(graph);
+        let node = graph.def(view.value);
+        let widens =
+            node.op == Op::Convert && graph.dtype(view.value) == DType::F32 && is_float(graph, node.operands[0]);
+        if widens { view.operand(graph, 0).exact_origin(graph) } else { view }
+    }
+
+    /// What this is the reduction of by `op` along `axis`, and the initial value.
+    fn reduced(&self, graph: &Graph, op: BinaryOp, axis: usize) -> Option<(View, f64)> {
+        let node = graph.def(self.value);
         let Op::Reduce { dims, combine } = &node.op else { return None };
         let (&[dim], &[input, initial]) = (&dims[..], &node.operands[..]) else { return None };
-        let from_zero = graph.literal(initial)?.as_splat()?.as_f64() == 0.0;
-        let mut axes = origin.axes;
+        let mut axes = self.axes.clone();
         axes.insert(dim, Some(axis));
-        (from_zero && combine.as_binary() == Some(BinaryOp::Add)).then(|| View::new(graph, input, |dim| axes[dim]))
+        let initial = splat(graph, initial)?;
+        (combine.as_binary() == Some(op)).then(|| (View::new(graph, input, |dim| axes[dim]), initial))
     }
+}
+
+fn splat(graph: &Graph, value: Value) -> Option<f64> {
+    Some(graph.literal(value)?.as_splat()?.as_f64())
 }
 
 fn is_float(graph: &Graph, value: Value) -> bool {
     matches!(graph.dtype(value), DType::F16 | DType::BF16 | DType::F32)
 }
 
-/// The input of the softmax along `key` that gives `weights`, but for a shift of each row, which changes nothing.
+/// The input of the softmax along `key` that gives `weights`.
 fn softmax_input(graph: &Graph, weights: &View, key: usize) -> Option<View> {
     let [powers, total] = weights.of(graph, Op::Binary(BinaryOp::Divide))?;
     let [shifted] = powers.of(graph, Op::Unary(UnaryOp::Exp))?;
     let [scores, shift] = shifted.of(graph, Op::Binary(BinaryOp::Subtract))?;
-    let normalised = total.summed(graph, key)?.origin(graph) == powers.origin(graph);
-    (normalised && !shift.origin(graph).has(key)).then_some(scores)
+    let (terms, initial) = total.origin(graph).reduced(graph, BinaryOp::Add, key)?;
+    let is_normalised = initial == 0.0 && terms.origin(graph) == powers.origin(graph);
+    (is_normalised && is_row_maximum(graph, &shift, &scores, key)).then_some(scores)
+}
+
+/// Whether `shift` is the greatest of the `scores` along `key`, wherever that is finite.
+///
+/// The kernel subtracts that maximum. Any other shift cancels only while it is finite and near the scores: otherwise
+/// the program's exponentials overflow or all vanish, and its NaN would be lost.
+fn is_row_maximum(graph: &Graph, shift: &View, scores: &View, key: usize) -> bool {
+    let shift = shift.exact_origin(graph);
+    let node = graph.def(shift.value);
+    let operand = |number| shift.operand(graph, number);
+    let least_finite = match graph.dtype(shift.value) {
+        DType::F16 => -65504.0,
+        DType::BF16 => f32::from_bits(f32::MIN.to_bits() & 0xffff_0000),
+        _ => f32::MIN,
+    };
+    let is_least = |bound: f64| bound <= least_finite.into();
+    match node.op {
+        Op::Binary(BinaryOp::Max) => {
+            splat(graph, node.operands[1]).is_some_and(is_least) && is_row_maximum(graph, &operand(0), scores, key)
+        }
+        // A row whose maximum is not finite gives NaN, whatever is subtracted from it.
+        Op::Select => {
+            let test = operand(0).of(graph, Op::Unary(UnaryOp::IsFinite));
+            test.is_some_and(|[tested]| tested.exact_origin(graph) == operand(1).exact_origin(graph))
+                && is_row_maximum(graph, &operand(1), scores, key)
+        }
+        _ => shift.reduced(graph, BinaryOp::Max, key).is_some_and(|(input, initial)| {
+            is_least(initial) && input.exact_origin(graph) == scores.exact_origin(graph)
+        }),
+    }
 }
 
 /// The elementwise steps from a product to `view`, in an order of execution. The product comes first.
@@ -277,6 +320,12 @@ impl Pattern {
         b.region(&inputs().map(scalar).collect::<Vec<_>>(), |b, parameters| {
             let mut known: FxHashMap<View, Value> = inputs().cloned().zip(parameters.iter().copied()).collect();
             let mut last = parameters[0];
+            // The kernel's product is an `f32`, which has to overflow where the program's does.
+            if b.dtype(last) == DType::F16 {
+                let rounded = b.convert(last, DType::F32);
+                last = b.convert(rounded, DType::F16);
+                known.insert(self.steps[0].clone(), last);
+            }
             for step in &self.steps[1..] {
                 let node = graph.def(step.value);
                 let operand = |number| known[&step.operand(graph, number).unmoved(graph)];

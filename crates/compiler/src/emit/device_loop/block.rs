@@ -9,6 +9,7 @@ use crate::Setting;
 use crate::emit::direct_scatter;
 use crate::fuse::{Role, Stage, cut_resident, unshaped};
 use crate::generate::{combined_shape, is_pointwise};
+use crate::rewrite::{ExcessPrecision, shares_predicate};
 use crate::schedule::Counter;
 
 /// The most nodes of a loop, its nested regions included, and the most operands and tables.
@@ -23,6 +24,7 @@ pub struct Block {
     /// Tells it from the other blocks of its loop.
     pub number: usize,
     pub graph: Graph,
+    pub excess: ExcessPrecision,
     pub stages: Vec<Stage>,
     pub nested: FxHashMap<NodeId, Nested>,
     /// For each result, whether it is an update of its parameter that is made in device memory.
@@ -102,7 +104,11 @@ impl Reader<'_> {
         if self.nodes.get() > MOST_NODES {
             return None;
         }
-        let (condition, body) = unmasked(condition, body).unwrap_or_else(|| ((**condition).clone(), (**body).clone()));
+        let (condition, body) = match unmasked(condition, body) {
+            Some(graphs) => graphs,
+            None if shares_predicate(condition, body) => return None,
+            None => ((**condition).clone(), (**body).clone()),
+        };
         let body = self.read_block(&body, is_outermost)?;
         Some(Loop { condition: self.read_block(&condition, false)?, body, trips })
     }
@@ -152,7 +158,11 @@ impl Reader<'_> {
             };
             nested.insert(stage.node, inner);
         }
-        Some(Block { number: self.blocks.replace(self.blocks.get() + 1), graph, stages, nested, in_place })
+        let mut excess = ExcessPrecision::of(&graph);
+        for &root in stages.iter().flat_map(|stage| &graph.node(stage.node).results) {
+            excess.round(root);
+        }
+        Some(Block { number: self.blocks.replace(self.blocks.get() + 1), graph, excess, stages, nested, in_place })
     }
 }
 

@@ -144,7 +144,7 @@ impl<'a> Writer<'a> {
     fn outermost(&self, targets: &[Array], unfinished: Option<Array>) {
         let (k, plan, node) = (self.k, self.plan, self.k.job.node);
         let (outer, body) = (&plan.outer, plan.body());
-        let operands = Generator::new(k.job.graph, |_| None);
+        let operands = Generator::new(k.job.graph, k.job.excess, |_| None);
         let mut carries = Vec::new();
         for (number, &result) in node.results.iter().enumerate() {
             let memory = (plan.resumes() || body.is_in_place(number)).then(|| k.job.result(number));
@@ -200,7 +200,7 @@ impl<'a> Writer<'a> {
         operands: &'g [Value],
         carries: &[Option<Kept>],
     ) -> Generator<'g> {
-        let generator = Generator::nested(&block.graph, outside, operands);
+        let generator = Generator::nested(&block.graph, &block.excess, outside, operands);
         for (number, kept) in carries.iter().enumerate() {
             match kept {
                 Some(kept) => self.bind(&generator, block.parameter(number), kept),
@@ -222,10 +222,7 @@ impl<'a> Writer<'a> {
         let mut news = Vec::new();
         for (number, kept) in carries.iter().enumerate() {
             if let Some(kept) = kept {
-                // Excess precision would build up from turn to turn, and depend on where a launch ends.
-                let mut pieces = self.gather(generator, body.result(number), kept.spread);
-                pieces.iter_mut().for_each(|piece| piece.2 = piece.2.rounded(k));
-                news.push((kept, pieces));
+                news.push((kept, self.gather(generator, body.result(number), kept.spread)));
                 continue;
             }
             let (root, graph) = (body.result(number), &body.graph);

@@ -111,7 +111,8 @@ impl<'a> RowKernel<'a> {
         let sources = k.generator().sources(k, node, &at, &delinearize(step, &combined_shape(k.job.graph, node)));
         let terms: Vec<Element> =
             sources.iter().filter_map(|source| k.generator().source(k, source, at.mask).1).collect();
-        select_all(k, inside, &terms, &self.initial(member))
+        // A product that is not selected fuses with the sum.
+        if k.as_constant(inside) == Some(1) { terms } else { select_all(k, inside, &terms, &self.initial(member)) }
     }
 
     fn store(&self, member: &Member, mask: Val, position: &Index, elements: &[Element]) {
