@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pjrt_sys::*;
 use runtime::Runtime;
 
+use crate::compile::unless_forked;
 use crate::device::Device;
 use crate::error::{Result, invalid, unsupported};
 use crate::executable::{Executable, read_program};
@@ -150,7 +151,8 @@ pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
     let request = pipeline::Request::decode(options)?;
     let devices = if request.portable { client.devices.clone() } else { client.assigned(&request, request.size())? };
     let targets = Vec::from_iter(devices.iter().map(|device| device.inner.target().clone()));
-    let compiled = pipeline::compile(read_program(args.program)?, &targets, options)?;
+    let source = read_program(args.program)?;
+    let compiled = unless_forked(|| pipeline::compile(source, &targets, options))?;
     args.executable = LoadedExecutable::new(client, compiled.into(), options, &devices)?.into_raw();
     Ok(())
 }

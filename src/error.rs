@@ -61,7 +61,7 @@ impl From<Error> for runtime::Error {
 
 impl From<pipeline::Error> for Error {
     fn from(error: pipeline::Error) -> Self {
-        runtime::Error::from(error).into()
+        Self::new(error.code(), error.to_string())
     }
 }
 

@@ -8,6 +8,7 @@ use pjrt_sys::proto::{Message, OpSharding};
 use pjrt_sys::*;
 use target::TargetId;
 
+use crate::compile::unless_forked;
 use crate::error::{Result, invalid, unsupported};
 use crate::ffi::{self, Handle, Shared, Strings, handle};
 use crate::layout::Layouts;
@@ -128,7 +129,8 @@ impl Executable {
         if let Some(known) = self.answers().cost.get() {
             return Ok(known);
         }
-        let cost = pipeline::cost(self.compiled(), self.variant()?)?;
+        let variant = self.variant()?;
+        let cost = unless_forked(|| pipeline::cost(self.compiled(), variant))?;
         let named = [("flops", cost.flops), ("transcendentals", cost.transcendentals), ("bytes accessed", cost.bytes)];
         let values = named.map(|(name, count)| (name, Value::Float(count as f32)));
         Ok(self.answers().cost.get_or_init(|| Attributes::new(values.into())))
@@ -138,7 +140,7 @@ impl Executable {
         if let Some(known) = self.answers().optimized.get() {
             return Ok(known);
         }
-        let text = pipeline::optimized_text(self.compiled())?;
+        let text = unless_forked(|| pipeline::optimized_text(self.compiled()))?;
         // jaxlib turns the text into HLO, and aborts if it is longer.
         if text.len() >= 1 << 31 || text.contains(&format!("{}>", DType::F8E5M3FNU)) {
             return Err(unsupported!("the optimized program is too large to show, or has a type that HLO lacks"));

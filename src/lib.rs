@@ -6,6 +6,7 @@
 mod api;
 mod buffer;
 mod client;
+mod compile;
 mod description;
 mod device;
 mod error;

@@ -8,6 +8,7 @@ use pjrt_sys::*;
 use runtime::Program;
 
 use crate::client::Client;
+use crate::compile;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::executable::Executable;
@@ -46,7 +47,7 @@ impl LoadedExecutable {
 
         let candidates = if is_portable { candidates } else { &devices };
         let candidates = Vec::from_iter(candidates.iter().map(|device| device.inner.clone()));
-        let program = pipeline::load(&client.runtime, compiled.clone(), &candidates)?;
+        let program = compile::load(&client.runtime, compiled.clone(), &candidates)?;
         let logical = |index| PJRT_LogicalDeviceIds { replica: index / partitions, partition: index % partitions };
         Ok(Self {
             executable: Executable::new(compiled, Some(devices[0].inner.target().clone()))?,

@@ -6,6 +6,7 @@ use executable::MemoryKind;
 use pjrt_sys::*;
 use target::TargetId;
 
+use crate::compile::unless_forked;
 use crate::description::Description;
 use crate::error::{Result, invalid};
 use crate::executable::{Executable, read_program};
@@ -59,7 +60,8 @@ impl Topology {
             Some(ids) => ids.iter().map(|&id| self.target_of(id)).collect::<Result<_>>()?,
             None => self.devices.iter().map(|device| device.target.clone()).collect::<Vec<_>>(),
         };
-        Ok(pipeline::compile(read_program(program)?, &targets, options)?)
+        let source = read_program(program)?;
+        unless_forked(|| pipeline::compile(source, &targets, options))
     }
 
     fn target_of(&self, id: u32) -> Result<TargetId> {

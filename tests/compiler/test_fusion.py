@@ -98,7 +98,7 @@ def grids(function, *shapes, folder):
     """The workgroups of each launch, for arguments too large to run."""
     jax.jit(function).lower(*shapes).compile()
     (schedule,) = folder.glob("**/*.schedule")
-    return [int(count) for count in re.findall(r"grid: \[\s*(\d+)", schedule.read_text())]
+    return [int(count) for count in re.findall(r"<<<(\d+)", schedule.read_text())]
 
 
 def test_small_stages_do_not_keep_large_ones_apart(tmp_path, monkeypatch):

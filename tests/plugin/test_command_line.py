@@ -43,7 +43,23 @@ def test_inspect_shows_targets_kernels_registers_and_assembly(folder):
     assert {name: kernel["wave_size"] for name, kernel in kernels.items()} == {"gfx908": 64, "gfx1100": 32}
     assert all(kernel["vgprs"] > 0 for kernel in kernels.values())
     assert "s_endpgm" in command("inspect", "affine").stdout
-    assert "s_endpgm" not in command("inspect", "affine", "--no-assembly").stdout
+    summary = command("inspect", "affine", "--no-assembly").stdout
+    assert "s_endpgm" not in summary
+    assert all(target["schedule"] in summary for target in report["targets"])
+    assert f"launch {kernels['gfx908']['name']}<<<" in summary
+
+
+def test_the_text_of_each_stage_is_what_a_dump_holds(folder):
+    compile = ["compile", AFFINE, "--arch", "gfx908,gfx1100"]
+    command(*compile, "-o", "affine", simulate=None, PJRT_ROCM_DUMP="dump")
+    command(*compile, "--emit", "text", "-o", "text", simulate=None)
+    (dump,) = (folder / "dump").iterdir()
+    dumped = {path.name: path.read_text() for path in dump.iterdir() if path.suffix not in (".mlir", ".hsaco", ".s")}
+    assert {path.name: path.read_text() for path in (folder / "text").iterdir()} == dumped
+    assert {"simplified.ir", "gfx908.schedule", "gfx1100.ll"} <= set(dumped)
+    assert "cannot write" in command(*compile, "--emit", "text", "-o", "affine", status=1).stderr
+    assert "standard output" in command(*compile, "--emit", "text", "-o", "-", status=1).stderr
+    assert "--with-source" in command(*compile, "--emit", "text", "--with-source", "-o", "text", status=1).stderr
 
 
 def test_a_device_with_no_code_is_skipped_and_the_others_run(folder):

@@ -41,7 +41,8 @@ fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device
     compare(&simplified, &expected).context("after the passes")?;
 
     let target = device.target().to_string();
-    let compiler::Lowered { schedule, kernels } = program.lower(device.target().target().context("unknown target")?)?;
+    let compiler::Lowered { schedule, kernels, .. } =
+        program.lower(device.target().target().context("unknown target")?)?;
     let code_object = if kernels.is_empty() { Vec::new() } else { llvm::build(&kernels, &target)? };
     let variants = vec![Variant { target: target.clone(), code_object, schedule }];
     let compiled = Executable { signature: program.signature().clone(), variants, source: None, options: Vec::new() };

@@ -1,6 +1,6 @@
 //! `pjrt-rocm compile`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use executable::Source;
@@ -12,12 +12,22 @@ pub struct Arguments {
     /// The targets, such as gfx908,gfx90a:xnack-,gfx11-generic
     #[arg(long, required = true, value_name = "TARGETS")]
     arch: Vec<String>,
-    /// The executable to write; `-` for standard output
+    /// The executable to write, or `-` for standard output; with `--emit text`, the folder
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Embed the program, so that a GPU of another target can compile it when it runs
     #[arg(long)]
     with_source: bool,
+    /// What to write
+    #[arg(long, value_enum, default_value_t = Emit::Executable)]
+    emit: Emit,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Emit {
+    Executable,
+    /// A folder with each stage's text, up to the LLVM IR. No code is generated.
+    Text,
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
@@ -28,6 +38,11 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         arguments.output.canonicalize().is_ok_and(|path| Some(path) == arguments.program.canonicalize().ok());
     ensure!(!overwrites, "the output would overwrite the program {name}");
     let source = Source { format: format_of(&code).into(), code };
+    if arguments.emit == Emit::Text {
+        ensure!(!arguments.with_source, "`--with-source` is for an executable, which `--emit text` does not write");
+        ensure!(arguments.output != Path::new("-"), "`--emit text` writes a folder, which standard output is not");
+        return pipeline::write_text(&source, &targets, &arguments.output).with_context(|| name.to_string());
+    }
     let mut compiled = pipeline::compile(source, &targets, &[]).with_context(|| name.to_string())?;
     compiled.source.take_if(|_| !arguments.with_source);
     crate::write(&arguments.output, &compiled.to_bytes())

@@ -37,6 +37,7 @@ struct TargetReport {
     constant_bytes: usize,
     temporary_bytes: u64,
     kernels: Vec<KernelReport>,
+    schedule: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     assembly: Option<String>,
 }
@@ -86,6 +87,7 @@ fn describe(variant: &Variant, with_assembly: bool) -> Result<TargetReport> {
         constant_bytes: variant.schedule.constants.len(),
         temporary_bytes: variant.schedule.temporary_bytes,
         kernels: kernels.collect(),
+        schedule: variant.schedule.to_string(),
         assembly: code.filter(|_| with_assembly).map(llvm::assembly).transpose()?,
     })
 }
@@ -95,7 +97,7 @@ fn print(report: &Report, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "{}({}) -> ({})", name.escape_debug(), parameters.join(", "), results.join(", "))?;
     let source = if report.has_source { "embedded" } else { "not embedded" };
     writeln!(out, "replicas: {replicas}, partitions: {partitions}, source: {source}")?;
-    for TargetReport { target, code_bytes, constant_bytes, temporary_bytes, kernels, .. } in &report.targets {
+    for TargetReport { target, code_bytes, constant_bytes, temporary_bytes, kernels, schedule, .. } in &report.targets {
         writeln!(
             out,
             "\n{target}: {code_bytes} bytes of code, {constant_bytes} of constants, {temporary_bytes} of temporaries"
@@ -107,6 +109,7 @@ fn print(report: &Report, out: &mut dyn Write) -> Result<()> {
             write!(out, "  {workgroup_size:7}  {wave_size:4}  {vgprs:5}  {sgprs:5}  {spilled_vgprs:6}")?;
             writeln!(out, "  {lds_bytes:6}  {scratch_bytes:7}  {}", name.escape_debug())?;
         }
+        write!(out, "\n{schedule}")?;
     }
     for TargetReport { target, assembly, .. } in &report.targets {
         if let Some(assembly) = assembly {

@@ -32,7 +32,7 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Compile a program for one or more targets. No GPU is needed.
     Compile(compile::Arguments),
-    /// Show an executable's targets, kernels, registers and assembly.
+    /// Show an executable's targets, kernels, registers, schedules and assembly.
     Inspect(inspect::Arguments),
     /// Run an executable on arrays from .npy files.
     Run(run::Arguments),

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result, anyhow, ensure};
 use executable::Executable;
 use ir::{Literal, Number};
-use runtime::{Buffer, Device, HostArray, RunOptions, Runtime, Share};
+use runtime::{Buffer, Device, HostArray, Program, RunOptions, Runtime, Share};
 
 use crate::{Surroundings, npy};
 
@@ -75,7 +75,10 @@ pub fn execute(
     candidates: &[Device],
     inputs: &[Literal],
 ) -> Result<Vec<Literal>> {
-    let program = pipeline::load(runtime, Arc::new(compiled), candidates)?;
+    let compiler = |executable: &Executable, device: &Device| {
+        pipeline::compile_variant(executable, device.target()).map_err(|why| runtime::Error::Unfit(why.to_string()))
+    };
+    let program = Program::load(runtime, Arc::new(compiled), candidates, Some(Box::new(compiler)))?;
     let uploads = program.executable().signature.parameters.iter().zip(inputs).map(|(parameter, input)| {
         Buffer::upload(device, parameter.array.clone(), HostArray { bytes: &input.bytes, strides: None })
     });

@@ -57,6 +57,8 @@ pub struct Lowered {
     pub schedule: Schedule,
     /// A module of LLVM IR for each kernel of the schedule.
     pub kernels: Vec<String>,
+    /// Each distinct kernel that was written, with the number of the schedule's kernel that it first went into.
+    pub kernel_ir: Vec<(u32, std::rc::Rc<kernel::Kernel>)>,
 }
 
 impl Program {

@@ -5,6 +5,7 @@ mod bundle;
 mod format;
 mod program;
 mod schedule;
+mod text;
 mod validate;
 
 pub use format::{FORMAT_VERSION, is_executable};

@@ -77,6 +77,48 @@ fn a_file_of_format_version_1_still_loads() {
 }
 
 #[test]
+fn a_schedule_prints_a_line_for_each_step() {
+    let launch = "launch add<<<2, 64>>>(result0[0:32], param1[0:32], device_index[0:4])  // jit(step)/add";
+    let expected = format!(
+        "\
+constants: 4 bytes
+temporaries: 80 bytes
+copy const[0:4] -> temp[64:68]
+repeat 3 {{
+  {launch}
+}}
+while {{
+  {launch}
+}} temp[64:65] do {{
+}}
+switch temp[64:68] {{
+  case 0 {{
+    send result0[0:32] -> host channel 1
+  }}
+  default {{
+    receive host channel 2 -> temp[0:32]
+  }}
+}}
+all_gather result0[0:32] -> temp[0:64], groups [[0, 1]]
+all_to_all result0[0:32] -> temp[0:32], groups [[1, 0]]
+permute result0[0:32] -> temp[0:32], pairs [(0, 1)]
+"
+    );
+    assert_eq!(sample().variants[0].schedule.to_string(), expected);
+}
+
+#[test]
+fn a_label_cannot_forge_a_line_of_a_schedule() {
+    let launch = Step::Launch { kernel: 0, grid: [2, 3, 1], arguments: vec![], label: "a\ncopy \x1b".into() };
+    let schedule = Schedule {
+        kernels: vec![Kernel { symbol: "k".into(), threads: 1 }],
+        steps: vec![launch],
+        ..Default::default()
+    };
+    assert_eq!(schedule.to_string(), "launch k<<<(2, 3, 1), 1>>>()  // a\\ncopy \\u{1b}\n");
+}
+
+#[test]
 fn every_truncation_is_refused_as_one() {
     let bytes = sample().to_bytes();
     for length in 0..bytes.len() {

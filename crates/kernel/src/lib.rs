@@ -14,6 +14,7 @@ pub mod print;
 mod prune;
 #[cfg(test)]
 mod tests;
+mod text;
 mod types;
 mod vectorize;
 

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use pjrt_sys::{
-    PJRT_Error_Code_FAILED_PRECONDITION, PJRT_Error_Code_INTERNAL, PJRT_Error_Code_INVALID_ARGUMENT,
+    PJRT_Error_Code, PJRT_Error_Code_FAILED_PRECONDITION, PJRT_Error_Code_INTERNAL, PJRT_Error_Code_INVALID_ARGUMENT,
     PJRT_Error_Code_UNIMPLEMENTED,
 };
 use target::Target;
@@ -48,11 +48,9 @@ impl Error {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Self::Panic(text.unwrap_or("no message").into())
     }
-}
 
-impl From<Error> for runtime::Error {
-    fn from(error: Error) -> Self {
-        let code = match &error {
+    pub fn code(&self) -> PJRT_Error_Code {
+        match self {
             Error::Import(cause) if cause.is_unimplemented() => PJRT_Error_Code_UNIMPLEMENTED,
             Error::Compiler(cause) if cause.is_unimplemented() => PJRT_Error_Code_UNIMPLEMENTED,
             Error::Options(_)
@@ -62,7 +60,6 @@ impl From<Error> for runtime::Error {
             | Error::Compiler(_) => PJRT_Error_Code_INVALID_ARGUMENT,
             Error::StaleSource | Error::NoSource | Error::Unavailable(_) => PJRT_Error_Code_FAILED_PRECONDITION,
             Error::Llvm(_) | Error::Panic(_) => PJRT_Error_Code_INTERNAL,
-        };
-        Self::Frontend { code: code as i32, message: error.to_string() }
+        }
     }
 }

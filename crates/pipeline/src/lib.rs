@@ -1,4 +1,6 @@
 //! A program's bytes into an executable: import, compile for each target, and generate code.
+//!
+//! The code generator's threads do not survive a fork, so a forked child must not call in here.
 #![forbid(unsafe_code)]
 
 mod cost;
@@ -6,11 +8,11 @@ mod dump;
 mod error;
 mod request;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use executable::{Executable, Signature, Source, Variant};
-use runtime::{Program, Runtime};
 use target::{Target, TargetId};
 
 pub use cost::Cost;
@@ -29,19 +31,33 @@ pub fn compile(source: Source, targets: &[TargetId], options: &[u8]) -> Result<E
     Ok(Executable { signature, variants, source: Some(source), options: options.to_vec() })
 }
 
-/// Loads an executable. A device that has no variant gets one, from the executable's source, when it first runs.
-pub fn load(
-    runtime: &Runtime,
-    mut executable: Arc<Executable>,
-    devices: &[runtime::Device],
-) -> runtime::Result<Program> {
-    let targets = Vec::from_iter(devices.iter().map(|device| device.target().clone()));
-    // A cache may offer a mixed mesh a program that was compiled for like devices, and does not keep them in step.
-    if executable.signature.devices() > 1 && differ(&targets) && !is_for_mixed_mesh(&executable) {
-        executable = compile(original(&executable)?.0.clone(), &targets, &executable.options)?.into();
+/// Writes into `folder` all that a dump holds up to the LLVM IR, and generates no code.
+pub fn write_text(source: &Source, targets: &[TargetId], folder: &Path) -> Result<()> {
+    let options = Request::decode(&[])?.compiler_options(false);
+    on_big_stack(|| {
+        let mut dump = Dump::into_folder(folder)?;
+        let program = prepare(source, &options, &mut dump)?;
+        for id in distinct(targets) {
+            lower(&program, id, &dump)?;
+        }
+        Ok(())
+    })
+}
+
+/// The executable that devices of these targets can run together. A cache may offer a mixed mesh a program that was
+/// compiled for like devices, and does not keep them in step: that one is compiled again.
+pub fn for_mesh(executable: Arc<Executable>, targets: &[TargetId]) -> Result<Arc<Executable>> {
+    if executable.signature.devices() > 1 && differ(targets) && !is_for_mixed_mesh(&executable) {
+        return Ok(compile(original(&executable)?.0.clone(), targets, &executable.options)?.into());
     }
-    let compiler = |executable: &Executable, device: &runtime::Device| Ok(add_variant(executable, device.target())?);
-    Program::load(runtime, executable, devices, Some(Box::new(compiler)))
+    Ok(executable)
+}
+
+/// Compiles an executable's source for one more target.
+pub fn compile_variant(executable: &Executable, target: &TargetId) -> Result<Variant> {
+    let (source, options) = original(executable)?;
+    let (signature, mut variants) = on_big_stack(|| build(source, std::slice::from_ref(target), &options))?;
+    variants.pop().filter(|_| signature == executable.signature).ok_or(Error::StaleSource)
 }
 
 /// Estimates one device's work in a run of `variant`.
@@ -79,8 +95,6 @@ pub fn parse_targets(list: &str) -> Result<Vec<TargetId>> {
 
 /// Runs `work` where it can recurse deeply, and turns a panic into an error.
 fn on_big_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    // The code generator's threads do not survive a fork.
-    hip::process::check().map_err(|error| Error::Unavailable(error.to_string()))?;
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("pjrt-rocm-compile".into()).stack_size(STACK_BYTES);
         let running = thread.spawn_scoped(scope, work);
@@ -113,39 +127,56 @@ fn original(executable: &Executable) -> Result<(&Source, compiler::Options)> {
     Ok((executable.source.as_ref().ok_or(Error::NoSource)?, options))
 }
 
-fn add_variant(executable: &Executable, target: &TargetId) -> Result<Variant> {
-    let (source, options) = original(executable)?;
-    let (signature, mut variants) = on_big_stack(|| build(source, std::slice::from_ref(target), &options))?;
-    variants.pop().filter(|_| signature == executable.signature).ok_or(Error::StaleSource)
+fn distinct(targets: &[TargetId]) -> Vec<&TargetId> {
+    let mut found = Vec::new();
+    for id in targets {
+        if !found.contains(&id) {
+            found.push(id);
+        }
+    }
+    found
+}
+
+/// The stages that all targets share.
+fn prepare(source: &Source, options: &compiler::Options, dump: &mut Dump) -> Result<compiler::Program> {
+    let start = Instant::now();
+    let module = read(source)?;
+    dump.add_name(&module.name);
+    dump.write("imported.ir", || module.to_string())?;
+    let program = compiler::Program::new(module, options)?;
+    dump.write("simplified.ir", || program.graph().to_string())?;
+    tracing::debug!(name = program.signature().name, elapsed = ?start.elapsed(), "imported and simplified");
+    Ok(program)
+}
+
+fn lower(program: &compiler::Program, id: &TargetId, dump: &Dump) -> Result<compiler::Lowered> {
+    let lowered = program.lower(known(id)?)?;
+    dump.write(&format!("{id}.schedule"), || lowered.schedule.to_string())?;
+    dump.write(&format!("{id}.kernels"), || kernel_text(&lowered))?;
+    dump.write(&format!("{id}.ll"), || lowered.kernels.join("\n"))?;
+    Ok(lowered)
+}
+
+fn kernel_text(lowered: &compiler::Lowered) -> String {
+    let symbol = |number: u32| &lowered.schedule.kernels[number as usize].symbol;
+    Vec::from_iter(lowered.kernel_ir.iter().map(|(number, kernel)| kernel.text(symbol(*number)))).join("\n")
 }
 
 fn build(source: &Source, targets: &[TargetId], options: &compiler::Options) -> Result<(Signature, Vec<Variant>)> {
-    let start = Instant::now();
-    let mut dump = Dump::start(source);
-    let module = read(source)?;
-    dump.add_name(&module.name);
-    dump.write("imported.ir", || module.to_string());
-    let program = compiler::Program::new(module, options)?;
-    dump.write("simplified.ir", || program.graph().to_string());
+    let mut dump = Dump::by_environment(source)?;
+    let program = prepare(source, options, &mut dump)?;
     let name = &program.signature().name;
-    tracing::debug!(name, elapsed = ?start.elapsed(), "imported and simplified");
-
-    let mut variants: Vec<Variant> = Vec::new();
-    for id in targets {
+    let mut variants = Vec::new();
+    for id in distinct(targets) {
         let target = id.to_string();
-        if variants.iter().any(|variant| variant.target == target) {
-            continue;
-        }
         let start = Instant::now();
-        let compiler::Lowered { schedule, kernels } = program.lower(known(id)?)?;
+        let compiler::Lowered { schedule, kernels, .. } = lower(&program, id, &dump)?;
         let lowering = start.elapsed();
-        dump.write(&format!("{target}.schedule"), || format!("{:#?}\n", schedule.steps));
-        dump.write(&format!("{target}.ll"), || kernels.join("\n"));
         let mut code_object = Vec::new();
         if !kernels.is_empty() {
             code_object = llvm::build(&kernels, &target)?;
-            dump.write(&format!("{target}.hsaco"), || &code_object);
-            dump.write(&format!("{target}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()));
+            dump.write(&format!("{id}.hsaco"), || &code_object)?;
+            dump.write(&format!("{id}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()))?;
         }
         tracing::info!(name, target, kernels = kernels.len(), ?lowering, llvm = ?start.elapsed() - lowering, "compiled");
         variants.push(Variant { target, code_object, schedule });

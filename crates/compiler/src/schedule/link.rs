@@ -1,11 +1,12 @@
 //! Prints the kernels, each distinct one once, and writes the steps with the places of their arrays.
 
 use std::ptr;
+use std::rc::Rc;
 
 use executable::{Kernel, Schedule, Slice, Step};
 use kernel::MemoryId;
 use kernel::print::{self, Dialect};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use target::Target;
 
 use super::assign::Places;
@@ -23,14 +24,18 @@ struct Linker<'a> {
     numbers: FxHashMap<String, u32>,
     kernels: Vec<Kernel>,
     texts: Vec<String>,
+    kernel_ir: Vec<(u32, Rc<kernel::Kernel>)>,
 }
 
 pub fn link(work: &[Work], places: &Places, constants: Vec<u8>, target: &Target) -> Lowered {
     let (dialect, (printed, numbers)) = (print::dialect(target), Default::default());
-    let mut linker = Linker { places, dialect, printed, numbers, kernels: Vec::new(), texts: Vec::new() };
+    let mut linker =
+        Linker { places, dialect, printed, numbers, kernels: Vec::new(), texts: Vec::new(), kernel_ir: Vec::new() };
     let steps = linker.steps(work);
     let schedule = Schedule { kernels: linker.kernels, constants, temporary_bytes: places.temporary_bytes, steps };
-    Lowered { schedule, kernels: linker.texts }
+    let mut seen = FxHashSet::default();
+    linker.kernel_ir.retain(|(_, kernel)| seen.insert(Rc::as_ptr(kernel)));
+    Lowered { schedule, kernels: linker.texts, kernel_ir: linker.kernel_ir }
 }
 
 impl Linker<'_> {
@@ -93,6 +98,7 @@ impl Linker<'_> {
             Some(known) => known.clone(),
             None => {
                 let printed = self.print(&kernels, label);
+                self.kernel_ir.extend(parts.iter().map(|part| (printed.0, part.kernel.clone())));
                 self.printed.entry(identity).or_insert(printed).clone()
             }
         };

@@ -1,0 +1,24 @@
+//! Joins the compiler to the runtime, of which neither knows the other.
+
+use std::sync::Arc;
+
+use executable::Executable;
+use runtime::{Device, Program, Runtime};
+
+use crate::error::Result;
+
+/// Makes a call into `pipeline`, unless this is a forked child, which the code generator's threads did not survive.
+pub fn unless_forked<T>(call: impl FnOnce() -> pipeline::Result<T>) -> Result<T> {
+    hip::process::check().map_err(runtime::Error::from)?;
+    Ok(call()?)
+}
+
+/// Loads an executable. A device that has no variant gets one, from the executable's source, when it first runs.
+pub fn load(runtime: &Runtime, executable: Arc<Executable>, devices: &[Device]) -> Result<Program> {
+    let targets = Vec::from_iter(devices.iter().map(|device| device.target().clone()));
+    let executable = unless_forked(|| pipeline::for_mesh(executable, &targets))?;
+    let compiler = |executable: &Executable, device: &Device| {
+        Ok(unless_forked(|| pipeline::compile_variant(executable, device.target()))?)
+    };
+    Ok(Program::load(runtime, executable, devices, Some(Box::new(compiler)))?)
+}
