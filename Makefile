@@ -14,7 +14,7 @@ gpus_or = PJRT_ROCM_SIMULATE=$${PJRT_ROCM_SIMULATE:-$$($(BIN)/python -c \
 	'import pjrt_rocm; print("" if pjrt_rocm.has_gpu() else "$(1)")')} JAX_PLATFORMS=rocm,cpu
 
 .PHONY: setup demo wheel test test-rust test-oldest test-newest test-installs lint conformance bench bench-code bindings clean
-.PHONY: judges bench-simulator test-packages
+.PHONY: judges replay bench-simulator test-packages
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .SECONDARY:
@@ -99,6 +99,10 @@ bench-code: setup .venv/group-tools
 		PJRT_ROCM_SIMULATE=gfx942 JAX_PLATFORMS=rocm $(BIN)/python benchmarks/$$script.py || status=1; \
 	done; \
 	exit $$status
+
+# BASE is the plugin's library from another build.
+replay: setup
+	$(BIN)/python benchmarks/replay.py $(BASE) target/release/libpjrt_rocm.so $(REPLAY_FLAGS)
 
 .venv-rig/created:
 	$(NEWER_PYTHON) -m venv $(@D)
