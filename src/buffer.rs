@@ -67,7 +67,7 @@ pub unsafe fn view(args: &mut PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Resu
     let ty = types::tensor_type(args.element_type, args.dims, args.num_dims)?;
     let (device, array) = place(ty, args.layout, Memory::chosen(args.memory, args.device)?)?;
     let address = hip::Address::from_raw(args.device_buffer_ptr as usize);
-    let stream = (args.stream != 0).then(|| hip::ForeignStream::from_raw(args.stream as usize));
+    let stream = if args.stream == 0 { None } else { foreign_stream(args.stream)? };
     let (callback, arguments) =
         (args.on_delete_callback, Shared((args.device_buffer_ptr, args.on_delete_callback_arg)));
     let release = move || {
@@ -212,5 +212,20 @@ pub unsafe fn remove_reference(args: &mut PJRT_Buffer_DecreaseExternalReferenceC
 }
 
 pub unsafe fn order_before_stream(args: &mut PJRT_Wait_Until_Buffer_Ready_On_Stream_Args) -> Result<()> {
-    Ok(Buffer::get(args.buffer)?.inner.order_before(hip::ForeignStream::from_raw(args.stream as usize))?)
+    let buffer = Buffer::get(args.buffer)?;
+    if let Some(stream) = foreign_stream(args.stream)? {
+        buffer.inner.order_before(stream)?;
+    }
+    Ok(())
+}
+
+/// A stream as DLPack names it, where -1 asks for no synchronisation. ROCm 7 follows any pointer that it is given.
+unsafe fn foreign_stream(stream: isize) -> Result<Option<hip::ForeignStream>> {
+    /// Null, `hipStreamLegacy` and `hipStreamPerThread` are 0 to 2, and nothing else lies in the first page.
+    const PAGE: isize = 4096;
+    match stream {
+        -1 => Ok(None),
+        0..=2 | PAGE.. => Ok(Some(hip::ForeignStream::from_raw(stream as usize))),
+        _ => Err(invalid!("{stream} is not a HIP stream, nor the -1 that asks for no synchronisation")),
+    }
 }

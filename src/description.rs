@@ -32,7 +32,7 @@ impl Description {
 
     pub fn of(device: &runtime::Device) -> Self {
         let properties = device.properties();
-        Self::new(device.id(), device.target().clone(), &properties.name, Some(properties.compute_units))
+        Self::new(device.id(), device.target().clone(), &properties.name, Some(properties.multiprocessors))
     }
 
     pub fn attributes(&self) -> &Attributes {

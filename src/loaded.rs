@@ -39,7 +39,7 @@ impl LoadedExecutable {
         let request = pipeline::Request::decode(if options.is_empty() { &compiled.options } else { options })?;
         let (count, partitions) = (compiled.signature.devices(), compiled.signature.partitions as i32);
         let is_portable = request.devices.is_none() && count == 1;
-        let has_code = |device: &&Arc<Device>| compiled.variant_for(device.inner.target()).is_some();
+        let has_code = |device: &&Arc<Device>| device.inner.best_variant(&compiled.variants).is_some();
         let devices = match candidates.iter().find(has_code) {
             Some(device) if is_portable => vec![device.clone()],
             _ => client.assigned(&request, count)?,

@@ -29,6 +29,9 @@ def main() -> int:
         "jaxlib": _version("jaxlib"),
         "other_plugins": _installation.other_plugins(),
         "directories": _installation.package_directories(),
+        # The library takes only paths that are valid UTF-8.
+        "interpreter": sys.executable if sys.executable and sys.executable.isprintable() else None,
+        "module_path": [folder for folder in sys.path if folder.isprintable()],
     }
     arguments = [b"pjrt-rocm", *map(os.fsencode, sys.argv[1:])]
     entry = ctypes.CDLL(pjrt_rocm.library_path()).pjrt_rocm_main

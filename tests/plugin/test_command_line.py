@@ -124,11 +124,50 @@ def test_bad_input_gets_one_clear_line(folder):
     assert not (folder / "y").exists()
 
 
+def test_no_command_writes_over_one_of_its_inputs(folder):
+    (folder / "p.mlir").write_text(AFFINE.read_text())
+    (folder / "soft").symlink_to("x.npy")
+    (folder / "hard").hardlink_to("p.mlir")
+    (folder / "here").symlink_to(".")
+    (folder / "gfx908.ll").symlink_to("p.mlir")
+    (folder / "simplified.ir").write_text(AFFINE.read_text())
+    before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    for line in (
+        "run affine x.npy w.npy -o affine",
+        "run affine x.npy w.npy -o here/w.npy",
+        "run affine x.npy w.npy -o soft",
+        "run affine soft w.npy -o x.npy",
+        "run - x.npy w.npy -o affine < affine",
+        "run affine x.npy w.npy >> w.npy",
+        "compile p.mlir --arch gfx908 -o hard",
+        "compile - --arch gfx908 -o p.mlir < p.mlir",
+        "compile p.mlir --arch gfx908 -o - 1<> p.mlir",
+        "compile p.mlir --arch gfx908 --emit text -o here",
+        "compile simplified.ir --arch gfx942 --emit text -o .",
+        "inspect affine >> affine",
+    ):
+        process = run_process(["bash", "-c", f'"$0" -m pjrt_rocm {line}', sys.executable], simulate="gfx908", status=1)
+        assert "would overwrite the input" in process.stderr
+    assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before
+
+
+def test_a_dump_never_goes_into_the_folder_of_an_earlier_process_with_the_same_id(folder):
+    script = """
+        mkdir -p dump/$$-0000 && cp "$1" dump/$$-0000/imported.ir
+        exec "$0" -m pjrt_rocm compile dump/$$-0000/imported.ir --arch gfx908 -o again
+    """
+    run_process(["bash", "-c", script, sys.executable, AFFINE], PJRT_ROCM_DUMP="dump")
+    earlier, own = sorted((folder / "dump").iterdir())
+    assert [path.read_text() for path in earlier.iterdir()] == [AFFINE.read_text()]
+    assert (own / "imported.ir").exists()
+
+
 def test_doctor_tests_each_kind_of_kernel_on_each_device():
     report = json.loads(command("doctor", "--json", simulate="gfx908,gfx1151@96GiB").stdout)
     assert (report["ok"], report["jax"], report["hip"]["simulated"]) == (True, jax.__version__, True)
     first, second = report["devices"]
     assert (first["name"], second["target"], second["memory_bytes"]) == ("AMD Instinct MI100", "gfx1151", 96 << 30)
+    assert (first["compute_units"], second["compute_units"], report["jax_devices"]) == (120, 40, 2)
     assert [test["passed"] for test in first["self_test"] + second["self_test"]] == [True] * 34
 
 

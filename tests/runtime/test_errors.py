@@ -12,17 +12,11 @@ import numpy as np
 import pytest
 from harness import IS_SIMULATED, ROOT, isolated
 from jax.sharding import Mesh, PartitionSpec
-from runtime.work import slow_function
+from runtime.work import hip, slow_function
 
 from pjrt_rocm import simulator
 
 needs_simulator = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulator")
-
-
-def hip():
-    library = ctypes.CDLL(simulator.library_path())
-    library.pjrt_rocm_simulator_last_message.restype = ctypes.c_char_p
-    return library
 
 
 @needs_simulator
@@ -30,6 +24,15 @@ def test_a_stale_error_of_another_library_does_not_fail_our_work(device):
     assert hip().hipSetDevice(999) != 0
     assert jax.jit(lambda x: x * 3)(np.int32(14)) == 42
     hip().hipGetLastError()
+
+
+@needs_simulator
+def test_asking_about_unfinished_work_leaves_another_librarys_error_alone(device):
+    # The calling thread waits for the device before a callback.
+    step = jax.jit(lambda x: jax.pure_callback(np.negative, x, x * 3)).lower(np.int32(0)).compile()
+    status = hip().hipSetDevice(999)
+    assert step(np.int32(14)) == -42
+    assert hip().hipGetLastError() == status != 0
 
 
 @needs_simulator
@@ -107,8 +110,8 @@ def is_still_armed(name):
 def test_each_hip_function_fails_in_turn_with_an_exception_or_a_recovery():
     names = re.findall(r"fn (hip\w+)\(", (ROOT / "crates/hip/src/sys.rs").read_text())
     assert len(names) > 30
-    # The first two are called only after another has failed, and the last only by `doctor`.
-    apart = ["hipGetErrorName", "hipGetLastError", "hipRuntimeGetVersion"]
+    # These are called only after another has failed.
+    apart = ["hipGetErrorName", "hipGetLastError"]
     for name in [name for name in names if name not in apart]:
         simulator.fail_next(name)
         try:
@@ -161,3 +164,29 @@ def test_a_kernel_fault_that_an_upload_waits_for_spoils_no_later_upload():
     with pytest.raises(jax.errors.JaxRuntimeError, match="device 0 failed"):
         jax.device_put(large).block_until_ready()
     np.testing.assert_array_equal(jax.device_put(large), large)
+
+
+@pytest.mark.once
+@isolated("gfx942,gfx1100", XLA_PYTHON_CLIENT_ALLOCATOR="platform", PJRT_ROCM_SIMULATOR_FAULTS="sticky")
+def test_after_a_fault_that_stays_every_use_of_any_gpu_asks_for_a_restart():
+    first, second = jax.devices()
+    step = jax.jit(lambda x: x + 1)
+    # A call that merely fails is no such fault.
+    simulator.fail_next("hipModuleLaunchKernel")
+    with pytest.raises(jax.errors.JaxRuntimeError) as passing:
+        step(np.arange(7))
+    assert "restart" not in str(passing.value)
+    here, there, doomed = (step(jax.device_put(np.arange(7), d)).block_until_ready() for d in (first, second, first))
+    assert hip().hipFree(ctypes.c_void_p(doomed.unsafe_buffer_pointer())) == 0
+
+    for use in (
+        lambda: step(doomed),
+        lambda: here,
+        lambda: there,
+        lambda: step(there),
+        lambda: there * 5,
+        lambda: jax.device_put(here, second),
+        lambda: jax.device_put(np.zeros(1 << 20), second),
+    ):
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"use after free.*restart the process"):
+            np.asarray(use())

@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::{ptr, thread};
 
 use cuda::with_driver;
-use hip::sys::{DeviceProperties, Handle, SUCCESS, Status};
+use hip::sys::{DeviceProperties, HOST_MALLOC_COHERENT, Handle, SUCCESS, Status};
 
 const ERROR_INVALID_DEVICE: Status = 101;
 const ERROR_NOT_FOUND: Status = 500;
@@ -30,7 +30,7 @@ macro_rules! export {
 export! {
     fn hipInit(_flags: c_uint) = |_| SUCCESS;
     fn hipGetLastError() = |_| SUCCESS;
-    fn hipRuntimeGetVersion(version: *mut c_int) = |_| answer(version, 60_000_000);
+    fn hipRuntimeGetVersion(version: *mut c_int) = |_| answer(version, 70_000_000);
     fn hipGetDeviceCount(count: *mut c_int) = |_| answer(count, 1);
     fn hipGetDevice(device: *mut c_int) = |_| answer(device, 0);
     fn hipSetDevice(device: c_int) = |_| if device == 0 { SUCCESS } else { ERROR_INVALID_DEVICE };
@@ -41,7 +41,8 @@ export! {
     fn hipMemGetInfo(free: *mut usize, total: *mut usize) = |cu| (cu.cuMemGetInfo_v2)(free, total);
     fn hipMalloc(out: *mut Handle, size: usize) = |cu| (cu.cuMemAlloc_v2)(out, size);
     fn hipFree(pointer: Handle) = |cu| (cu.cuCtxSynchronize)().max((cu.cuMemFree_v2)(pointer));
-    fn hipHostMalloc(out: *mut Handle, size: usize, flags: c_uint) = |cu| (cu.cuMemHostAlloc)(out, size, flags);
+    fn hipHostMalloc(out: *mut Handle, size: usize, flags: c_uint) =
+        |cu| (cu.cuMemHostAlloc)(out, size, flags & !HOST_MALLOC_COHERENT); // All of CUDA's is, and it has no such flag.
     fn hipHostFree(pointer: Handle) = |cu| (cu.cuMemFreeHost)(pointer);
     fn hipMemcpyAsync(to: Handle, from: Handle, size: usize, _kind: c_uint, stream: Handle) =
         |cu| (cu.cuMemcpyAsync)(to, from, size, stream);

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use executable::Source;
 
+use crate::files;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// StableHLO as text or bytecode, or a serialized HloModuleProto; `-` for standard input
@@ -32,20 +34,24 @@ enum Emit {
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let targets = pipeline::parse_targets(&arguments.arch.join(","))?;
-    let (code, name) = (crate::read(&arguments.program)?, arguments.program.display());
+    files::ensure_distinct(&arguments.output, &[&arguments.program])?;
+    let code = files::read(&arguments.program)?;
+    let name = arguments.program.display();
     ensure!(!executable::is_executable(&code), "{name} is compiled already");
-    let overwrites =
-        arguments.output.canonicalize().is_ok_and(|path| Some(path) == arguments.program.canonicalize().ok());
-    ensure!(!overwrites, "the output would overwrite the program {name}");
     let source = Source { format: format_of(&code).into(), code };
     if arguments.emit == Emit::Text {
         ensure!(!arguments.with_source, "`--with-source` is for an executable, which `--emit text` does not write");
         ensure!(arguments.output != Path::new("-"), "`--emit text` writes a folder, which standard output is not");
+        for entry in arguments.output.read_dir().into_iter().flatten().flatten() {
+            if pipeline::is_text_output(&entry.path(), &targets) {
+                files::ensure_distinct(&entry.path(), &[&arguments.program])?;
+            }
+        }
         return pipeline::write_text(&source, &targets, &arguments.output).with_context(|| name.to_string());
     }
     let mut compiled = pipeline::compile(source, &targets, &[]).with_context(|| name.to_string())?;
     compiled.source.take_if(|_| !arguments.with_source);
-    crate::write(&arguments.output, &compiled.to_bytes())
+    files::write(&arguments.output, &compiled.to_bytes())
 }
 
 /// A module's proto starts with the tag of one of its first fields. Its instructions have the tag 0x12, which is a

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use runtime::{Device, Runtime};
 use serde::Serialize;
 
 use crate::troubles::{self, Severity, Trouble};
-use crate::{Surroundings, self_test};
+use crate::{Surroundings, jax_probe, self_test};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,7 +30,10 @@ struct Report<'a> {
     surroundings: &'a Surroundings,
     environment: BTreeMap<String, String>,
     hip: Option<HipReport>,
+    hip_copies: Vec<CopyReport>,
     devices: Vec<DeviceReport>,
+    /// How many GPUs JAX finds, if it was asked and answered.
+    jax_devices: Option<usize>,
     problems: Vec<Trouble>,
 }
 
@@ -38,6 +42,15 @@ struct HipReport {
     path: String,
     version: String,
     simulated: bool,
+}
+
+/// A HIP library on this machine.
+#[derive(Serialize)]
+struct CopyReport {
+    path: String,
+    used: bool,
+    /// A function that shows it to be too old.
+    lacks: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -69,6 +82,7 @@ pub fn main(arguments: &Arguments, surroundings: &Surroundings, out: &mut dyn Wr
         for device in runtime.devices() {
             report.examine(&runtime, device, tests, text)?;
         }
+        report.ask_jax(text)?;
     }
     report.finish(text)?;
     if arguments.json {
@@ -91,22 +105,38 @@ impl<'a> Report<'a> {
         environment.iter().try_for_each(|(name, value)| writeln!(text, "{name}={value}"))?;
         let mut problems = troubles::in_python(surroundings);
         problems.extend(troubles::in_variables(&environment));
-        Ok(Self { ok: false, version, system, surroundings, environment, hip: None, devices: Vec::new(), problems })
+        Ok(Self {
+            ok: false,
+            version,
+            system,
+            surroundings,
+            environment,
+            hip: None,
+            hip_copies: Vec::new(),
+            devices: Vec::new(),
+            jax_devices: None,
+            problems,
+        })
     }
 
     fn find_gpus(&mut self, text: &mut dyn Write) -> Result<Option<Runtime>> {
         let options = self.surroundings.runtime_options();
+        // Once one has been loaded, it comes first.
+        let copies = options.search.copies();
         let found = Runtime::new(&options);
-        self.hip = hip::Library::locate(&options.search).ok().map(|library| {
-            let (major, minor) = library.version();
-            let (path, simulated) = (library.path().display().to_string(), library.is_simulator());
-            HipReport { path, version: format!("{major}.{minor}"), simulated }
+        let library = hip::Library::locate(&options.search).ok();
+        let version = library.and_then(|library| library.version().ok());
+        self.hip = library.map(|library| HipReport {
+            path: library.path().display().to_string(),
+            version: version.map_or("0.0".into(), |version| version.to_string()),
+            simulated: library.is_simulator(),
         });
         match &self.hip {
             Some(HipReport { path, simulated: true, .. }) => writeln!(text, "HIP library: {path} (the simulator)")?,
             Some(HipReport { path, version, .. }) => writeln!(text, "HIP library: {path} (HIP {version})")?,
             None => writeln!(text, "HIP library: not found")?,
         }
+        self.list_copies(copies, library, text)?;
 
         match &found {
             Ok(runtime) => self.problems.extend(runtime.skipped().iter().map(|skipped| {
@@ -120,12 +150,49 @@ impl<'a> Report<'a> {
             Err(error) => {
                 let advice = "pjrt-rocm needs an AMD GPU of gfx900 or later, and libamdhip64 from ROCm 6 or later.";
                 self.problems.push(Trouble::new(Severity::Error, error.to_string(), advice));
+                self.problems.extend(version.and_then(troubles::in_release));
                 if !self.hip.as_ref().is_some_and(|hip| hip.simulated) {
                     self.problems.extend(troubles::in_driver());
                 }
             }
         }
         Ok(found.ok())
+    }
+
+    fn list_copies(&mut self, copies: Vec<PathBuf>, used: Option<&hip::Library>, text: &mut dyn Write) -> Result<()> {
+        let used_path = used.and_then(|library| library.path().canonicalize().ok());
+        for path in copies {
+            let used = used_path.is_some() && path.canonicalize().ok() == used_path;
+            let copy = CopyReport { path: path.display().to_string(), used, lacks: hip::missing_function(&path) };
+            match copy.lacks {
+                _ if used => {}
+                Some(function) => writeln!(text, "  Not used: {} (too old: it has no {function})", copy.path)?,
+                None => writeln!(text, "  Not used: {}", copy.path)?,
+            }
+            self.hip_copies.push(copy);
+        }
+        Ok(())
+    }
+
+    /// Where JAX is missing, too old or told to leave us alone, that has been said already.
+    fn ask_jax(&mut self, text: &mut dyn Write) -> Result<()> {
+        let is_disabled = self.environment.get("PJRT_ROCM_DISABLE").is_some_and(|value| pipeline::is_on(value));
+        if is_disabled || !troubles::has_usable_jax(self.surroundings) {
+            return Ok(());
+        }
+        match jax_probe::count_devices(self.surroundings) {
+            Ok(count) => {
+                writeln!(text, "\nDevices that JAX finds: {count}")?;
+                self.jax_devices = Some(count);
+            }
+            Err(why) => {
+                let problem = format!("HIP works here, but JAX cannot use the GPUs: {why:#}");
+                let advice = "JAX may have loaded an older copy of a library that HIP needs, such as libstdc++. Use the \
+                              Python of HIP's own environment, or put HIP's copy in LD_PRELOAD.";
+                self.problems.push(Trouble::new(Severity::Error, problem, advice));
+            }
+        }
+        Ok(())
     }
 
     fn examine(
@@ -135,11 +202,14 @@ impl<'a> Report<'a> {
         tests: &[self_test::Test],
         text: &mut dyn Write,
     ) -> Result<()> {
-        let hip::Properties { name, memory_bytes, compute_units, integrated, .. } = device.properties().clone();
-        let (index, target) = (device.id(), device.target().to_string());
+        let hip::Properties { name, memory_bytes, .. } = device.properties().clone();
+        let index = device.id();
+        let target = device.target().to_string();
+        let compute_units = device.compute_units();
+        let integrated = device.is_integrated();
         let memory =
             format!("{:.1} GiB{}", memory_bytes as f64 / f64::from(1 << 30), if integrated { " shared" } else { "" });
-        writeln!(text, "\nDevice {index}: {name}, {target}, {memory}")?;
+        writeln!(text, "\nDevice {index}: {name}, {target}, {memory}, {compute_units} compute units")?;
 
         let mut self_test = Vec::new();
         for test in tests {

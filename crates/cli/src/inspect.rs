@@ -1,11 +1,13 @@
 //! `pjrt-rocm inspect`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use executable::Variant;
 use serde::Serialize;
+
+use crate::files;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -55,7 +57,8 @@ struct KernelReport {
 }
 
 pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let compiled = crate::read_executable(&arguments.file)?;
+    files::ensure_distinct(Path::new(files::STANDARD), &[&arguments.file])?;
+    let compiled = files::read_executable(&arguments.file)?;
     let (signature, variants) = (compiled.signature, compiled.variants.iter());
     let report = Report {
         name: signature.name,

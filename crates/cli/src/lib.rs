@@ -3,7 +3,9 @@
 
 mod compile;
 mod doctor;
+mod files;
 mod inspect;
+mod jax_probe;
 mod npy;
 mod run;
 mod self_test;
@@ -12,12 +14,11 @@ mod troubles;
 pub use run::execute;
 
 use std::ffi::OsString;
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use executable::Executable;
 use serde::{Deserialize, Serialize};
 
 const SUCCESS: i32 = 0;
@@ -48,6 +49,11 @@ pub struct Surroundings {
     other_plugins: Vec<String>,
     #[serde(skip_serializing)]
     directories: Vec<PathBuf>,
+    /// The command that starts this Python again, and its `sys.path`.
+    #[serde(skip_serializing)]
+    interpreter: Option<PathBuf>,
+    #[serde(skip_serializing)]
+    module_path: Vec<PathBuf>,
 }
 
 impl Surroundings {
@@ -80,26 +86,6 @@ fn dispatch(command: Command, surroundings: &str, out: &mut dyn Write) -> Result
         Command::Inspect(arguments) => inspect::main(&arguments, out),
         Command::Run(arguments) => run::main(&arguments, &surroundings, out),
     }
-}
-
-/// The contents of a file, or of standard input for `-`.
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let standard_input = || {
-        let mut bytes = Vec::new();
-        std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let bytes = if path == Path::new("-") { standard_input() } else { std::fs::read(path) };
-    bytes.with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn read_executable(path: &Path) -> Result<Executable> {
-    Executable::from_bytes(&read(path)?).with_context(|| path.display().to_string())
-}
-
-/// Writes a file, or standard output for `-`.
-fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let written = if path == Path::new("-") { std::io::stdout().write_all(bytes) } else { std::fs::write(path, bytes) };
-    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn write_json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {

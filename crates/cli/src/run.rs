@@ -1,7 +1,7 @@
 //! `pjrt-rocm run`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,7 +9,7 @@ use executable::Executable;
 use ir::{Literal, Number};
 use runtime::{Buffer, Device, HostArray, Program, RunOptions, Runtime, Share};
 
-use crate::{Surroundings, npy};
+use crate::{Surroundings, files, npy};
 
 const SHOWN_ELEMENTS: usize = 8;
 
@@ -29,7 +29,10 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, surroundings: &Surroundings, out: &mut dyn Write) -> Result<()> {
-    let compiled = crate::read_executable(&arguments.file)?;
+    let mut read = vec![arguments.file.as_path()];
+    read.extend(arguments.inputs.iter().map(PathBuf::as_path));
+    files::ensure_distinct(arguments.output.as_deref().unwrap_or(Path::new(files::STANDARD)), &read)?;
+    let compiled = files::read_executable(&arguments.file)?;
     let (parameters, devices) = (&compiled.signature.parameters, compiled.signature.devices());
     ensure!(devices == 1, "the program is for {devices} devices, and this command runs on one");
     let types = Vec::from_iter(parameters.iter().map(|parameter| parameter.array.ty.to_string()));
@@ -41,7 +44,7 @@ pub fn main(arguments: &Arguments, surroundings: &Surroundings, out: &mut dyn Wr
         types.join(", ")
     );
     let inputs = arguments.inputs.iter().zip(parameters).map(|(path, parameter)| {
-        npy::read(&crate::read(path)?, &parameter.array.ty).with_context(|| path.display().to_string())
+        npy::read(&files::read(path)?, &parameter.array.ty).with_context(|| path.display().to_string())
     });
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
 
@@ -49,7 +52,7 @@ pub fn main(arguments: &Arguments, surroundings: &Surroundings, out: &mut dyn Wr
     let device = choose(&runtime, &compiled, arguments.device)?;
     let results = execute(&runtime, compiled, device, runtime.devices(), &inputs)?;
     match &arguments.output {
-        Some(path) => crate::write(path, &npy::archive(&results)?),
+        Some(path) => files::write(path, &npy::archive(&results)?),
         None => results.iter().try_for_each(|result| Ok(writeln!(out, "{}", preview(result))?)),
     }
 }
@@ -59,7 +62,7 @@ fn choose<'a>(runtime: &'a Runtime, compiled: &Executable, number: Option<u32>) 
     let Some(number) = number else {
         return Ok(devices
             .iter()
-            .find(|device| compiled.variant_for(device.target()).is_some())
+            .find(|device| device.best_variant(&compiled.variants).is_some())
             .unwrap_or(&devices[0]));
     };
     let usable = Vec::from_iter(devices.iter().map(Device::to_string)).join("; ");

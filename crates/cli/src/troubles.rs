@@ -78,6 +78,18 @@ pub fn in_python(surroundings: &Surroundings) -> Vec<Trouble> {
     troubles
 }
 
+pub fn has_usable_jax(surroundings: &Surroundings) -> bool {
+    let versions = [&surroundings.jax, &surroundings.jaxlib];
+    versions.iter().all(|version| version.as_deref().is_some_and(|version| !is_too_old(version)))
+}
+
+/// Why a release of HIP may have found no GPU.
+pub fn in_release(version: hip::Version) -> Option<Trouble> {
+    let problem = format!("HIP {version} does not know the newer GPUs, such as gfx950, gfx1152 and gfx1153");
+    let is_old = version <= hip::Version { major: 6, minor: 3 };
+    is_old.then(|| Trouble::new(Severity::Warning, problem, "If yours is one of them, install a newer ROCm."))
+}
+
 fn is_too_old(version: &str) -> bool {
     let numbers = version.split(|c: char| !c.is_ascii_digit()).map_while(|digits| digits.parse::<u32>().ok());
     numbers.lt(OLDEST_JAX)

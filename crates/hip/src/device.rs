@@ -25,10 +25,11 @@ pub struct Properties {
     /// The target ID, such as `gfx90a:sramecc+:xnack-`.
     pub target: String,
     pub memory_bytes: u64,
-    pub compute_units: u32,
+    /// Compute units or, on RDNA, pairs of them.
+    pub multiprocessors: u32,
     pub wave_size: u32,
     pub clock_khz: u32,
-    /// Whether the GPU's memory is the system's.
+    /// Whether HIP calls the GPU an APU, which HIP 6.0 never does.
     pub integrated: bool,
 }
 
@@ -51,7 +52,7 @@ impl Device {
             name: text(&raw.name),
             target: text(&raw.gcnArchName),
             memory_bytes: raw.totalGlobalMem as u64,
-            compute_units: raw.multiProcessorCount as u32,
+            multiprocessors: raw.multiProcessorCount as u32,
             wave_size: raw.warpSize as u32,
             clock_khz: raw.clockRate as u32,
             integrated: raw.integrated != 0,

@@ -8,6 +8,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("{function} failed with {description}")]
     Call { function: &'static str, status: sys::Status, description: String },
+    /// A device has had a fault that HIP fails every later call with. The text is the call that found it.
+    #[error(
+        "{0}. HIP keeps this error for the whole process, so the arrays on all GPUs are lost and no more work can run: \
+         restart the process"
+    )]
+    Lost(String),
     /// There is no HIP library or no GPU. The text is the cause.
     #[error(
         "{0}. To run without an AMD GPU, set PJRT_ROCM_SIMULATE to the GPUs to simulate, for example \

@@ -6,6 +6,7 @@
 
 mod device;
 mod error;
+mod exports;
 mod library;
 mod memory;
 mod module;
@@ -13,11 +14,14 @@ pub mod process;
 mod search;
 mod stream;
 pub mod sys;
+mod version;
 
 pub use device::{Device, Properties, Scope};
 pub use error::{Error, Result, persist};
+pub use exports::missing_function;
 pub use library::Library;
 pub use memory::{Address, Memory, Space};
 pub use module::{Function, Module};
 pub use search::Search;
 pub use stream::{Event, ForeignStream, Stream};
+pub use version::Version;

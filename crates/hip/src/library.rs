@@ -1,17 +1,19 @@
 //! Loading HIP, and calling it.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once, OnceLock, PoisonError};
+
+use libloading::os::unix;
 
 use crate::search::{self, Plan};
 use crate::sys::{self, Functions};
-use crate::{Device, Error, Result, Search, process};
+use crate::{Device, Error, Result, Search, Version, missing_function, process};
 
 /// Calls a HIP function and turns its status into a `Result`. It must stand in an `unsafe` block.
 macro_rules! call {
     ($library:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $crate::process::check().and_then(|()| match ($library.functions.$function)($($argument),*) {
+        $library.check().and_then(|()| match ($library.functions.$function)($($argument),*) {
             $crate::sys::SUCCESS => Ok(()),
             status => Err($library.failure(stringify!($function), status)),
         })
@@ -32,6 +34,9 @@ pub struct Library {
     /// The simulator's account of this thread's last failure.
     last_message: Option<unsafe extern "C" fn() -> *const c_char>,
     path: PathBuf,
+    started: Once,
+    /// The failure that showed a fault which HIP never clears.
+    lasting_fault: OnceLock<String>,
 }
 
 impl Library {
@@ -49,12 +54,10 @@ impl Library {
 
     /// Locates the library and initialises it.
     pub fn load(search: &Search) -> Result<&'static Library> {
-        static WATCH: Once = Once::new();
-
         let library = Self::locate(search)?;
         // SAFETY: the call takes no pointers.
         unsafe { call!(library, hipInit(0)) }.map_err(|error| library.explain_start(error))?;
-        WATCH.call_once(process::watch);
+        library.started.call_once(process::watch);
         Ok(library)
     }
 
@@ -78,6 +81,10 @@ impl Library {
     fn open_first(candidates: &[PathBuf]) -> std::result::Result<Library, String> {
         let mut refusals = Vec::new();
         for path in candidates {
+            if let Some(missing) = path.is_absolute().then(|| missing_function(path)).flatten() {
+                refusals.push(explain_missing(path, missing));
+                continue;
+            }
             match Self::open(path) {
                 Ok(library) => return Ok(library),
                 // The system's loader has nothing of this name, which is no news.
@@ -87,8 +94,8 @@ impl Library {
         }
         refusals.dedup();
         Err(if refusals.is_empty() {
-            "the HIP library libamdhip64 of ROCm 6 or later was not found under ROCM_PATH or /opt/rocm, on the \
-             system's library path, in the conda environment or in a rocm-sdk wheel; install ROCm, or set \
+            "the HIP library libamdhip64 of ROCm 6 or later was not found under ROCM_PATH, in PyTorch, a rocm-sdk \
+             wheel or the conda environment, under /opt/rocm or on the system's library path; install ROCm, or set \
              PJRT_ROCM_HIP_LIBRARY to the file"
                 .into()
         } else {
@@ -97,15 +104,19 @@ impl Library {
     }
 
     fn open(path: &Path) -> std::result::Result<Library, String> {
+        // A symbol that was bound lazily, and missing, would end the process at its first use.
+        const FLAGS: c_int = unix::RTLD_NOW | unix::RTLD_LOCAL;
         // SAFETY: the file is ROCm's, ours, or one that the user named as implementing HIP. It is never unloaded.
         unsafe {
-            let loaded =
-                std::mem::ManuallyDrop::new(libloading::Library::new(path).map_err(|why| explain_open(path, &why))?);
-            let functions = Functions::resolve(&loaded).map_err(|missing| {
-                format!("{} has no {missing}, so it is not the HIP library of ROCm 6 or later", path.display())
-            })?;
-            let last_message = loaded.get(b"pjrt_rocm_simulator_last_message").ok().map(|symbol| *symbol);
-            Ok(Library { functions, last_message, path: path.into() })
+            let loaded = unix::Library::open(Some(path), FLAGS).map_err(|why| explain_open(path, &why))?;
+            let loaded = std::mem::ManuallyDrop::new(libloading::Library::from(loaded));
+            Ok(Library {
+                functions: Functions::resolve(&loaded).map_err(|missing| explain_missing(path, missing))?,
+                last_message: loaded.get(b"pjrt_rocm_simulator_last_message").ok().map(|symbol| *symbol),
+                path: path.into(),
+                started: Once::new(),
+                lasting_fault: OnceLock::new(),
+            })
         }
     }
 
@@ -118,6 +129,16 @@ impl Library {
         }
     }
 
+    /// Fails where HIP must not be called, or would only repeat a fault.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        process::check()?;
+        match self.lasting_fault.get() {
+            None => Ok(()),
+            Some(fault) => Err(Error::Lost(fault.clone())),
+        }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -126,12 +147,11 @@ impl Library {
         self.last_message.is_some()
     }
 
-    /// HIP's major and minor version, or zeros if it does not say.
-    pub fn version(&self) -> (u32, u32) {
-        let mut version = 0;
+    pub fn version(&self) -> Result<Version> {
+        let mut packed = 0;
         // SAFETY: the pointer is to a live integer.
-        let version = unsafe { call!(self, hipRuntimeGetVersion(&mut version)) }.map_or(0, |()| version as u32);
-        (version / 10_000_000, version / 100_000 % 100)
+        crate::persist(|| unsafe { call!(self, hipRuntimeGetVersion(&mut packed)) })?;
+        Ok(Version::unpack(packed as u32))
     }
 
     /// The GPUs that this process may see. There is at least one.
@@ -148,21 +168,43 @@ impl Library {
     /// Describes a failed call, and clears the error that it left on the thread.
     #[cold]
     pub(crate) fn failure(&self, function: &'static str, status: sys::Status) -> Error {
+        if status == sys::ERROR_NOT_READY {
+            // This status leaves no error, so the one on the thread is another library's.
+            return Error::Call { function, status, description: "hipErrorNotReady".into() };
+        }
+        let error = Error::Call { function, status, description: self.describe(status) };
+        let lasts = self.started.is_completed() && self.fails_everything_with(status);
+        // SAFETY: the call takes no pointers.
+        unsafe { (self.functions.hipGetLastError)() };
+        if lasts { Error::Lost(self.lasting_fault.get_or_init(|| error.to_string()).clone()) } else { error }
+    }
+
+    /// The name of a status, with the simulator's account of this thread's last failure.
+    fn describe(&self, status: sys::Status) -> String {
         // SAFETY: both functions return null or a C string that stays valid until this thread's next failure.
         let (name, message) = unsafe {
             let text =
                 |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
             let message = self.last_message.and_then(|last_message| text(last_message()));
-            let name = text((self.functions.hipGetErrorName)(status));
-            (self.functions.hipGetLastError)();
-            (name, message)
+            (text((self.functions.hipGetErrorName)(status)), message)
         };
-        let mut description = name.unwrap_or_else(|| format!("status {status}"));
-        if let Some(message) = message.filter(|message| !message.is_empty()) {
-            description = format!("{description}: {message}");
+        let name = name.unwrap_or_else(|| format!("status {status}"));
+        match message.filter(|message| !message.is_empty()) {
+            Some(message) => format!("{name}: {message}"),
+            None => name,
         }
-        Error::Call { function, status, description }
     }
+
+    /// Whether even calls that touch no device fail so, as they do on ROCm 7 after a kernel's fault.
+    fn fails_everything_with(&self, status: sys::Status) -> bool {
+        let probes = [self.functions.hipGetDevice, self.functions.hipGetDeviceCount];
+        // SAFETY: each is given a pointer to a live integer.
+        probes.iter().all(|probe| unsafe { probe(&mut 0) } == status)
+    }
+}
+
+fn explain_missing(path: &Path, function: &str) -> String {
+    format!("{} has no {function}, so it is not the HIP library of ROCm 6 or later", path.display())
 }
 
 /// Conda's HIP needs conda's C++ library, and a Python from elsewhere has loaded the system's by now.

@@ -5,6 +5,9 @@ use std::ptr;
 use crate::library::call;
 use crate::{Device, Result, sys};
 
+/// Kernels read pinned memory that the host writes. Without the second flag, they could find it stale in their caches.
+const PINNED_FLAGS: u32 = sys::HOST_MALLOC_PORTABLE | sys::HOST_MALLOC_COHERENT;
+
 /// A place in memory that a GPU can reach. The default is the address of an empty allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
@@ -53,7 +56,7 @@ impl Memory {
         unsafe {
             match space {
                 Space::Device => call!(device.library, hipMalloc(&mut pointer, size)),
-                Space::Pinned => call!(device.library, hipHostMalloc(&mut pointer, size, sys::HOST_MALLOC_PORTABLE)),
+                Space::Pinned => call!(device.library, hipHostMalloc(&mut pointer, size, PINNED_FLAGS)),
             }
         }?;
         Ok(Self { device, space, address: Address(pointer.expose_provenance()) })

@@ -1,5 +1,6 @@
 //! Where the HIP library may be.
 
+use std::collections::HashSet;
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,13 +8,16 @@ use std::path::{Path, PathBuf};
 const LIBRARY: &str = "libamdhip64.so";
 const SIMULATOR: &str = "libpjrt_rocm_simulator.so";
 
-/// The major versions to ask the system's loader for, which cannot list what it has.
+const SYSTEM_FOLDERS: [&str; 4] = ["usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib"];
+
+/// The major versions to ask the system's loader for in the end, as it may know other places. A name without a version
+/// could be that of a HIP which is too old, and must not be loaded.
 const VERSIONS: std::ops::RangeInclusive<u32> = 6..=12;
 
 /// What the frontend knows about where to look, beyond the environment.
 #[derive(Clone, Debug, Default)]
 pub struct Search {
-    /// Folders that may hold the library or the `rocm-sdk` wheels, such as those on Python's path.
+    /// Folders that may hold the library, PyTorch or the `rocm-sdk` wheels, such as those on Python's path.
     pub directories: Vec<PathBuf>,
 }
 
@@ -32,7 +36,38 @@ struct Surroundings<'a> {
     variable: &'a dyn Fn(&str) -> Option<OsString>,
     own_directory: PathBuf,
     loaded: Option<PathBuf>,
-    opt: &'a Path,
+    /// The root of the file system.
+    root: &'a Path,
+}
+
+impl Surroundings<'_> {
+    fn real() -> Self {
+        Self { variable: &variable, own_directory: own_directory(), loaded: loaded_copy(), root: Path::new("/") }
+    }
+
+    fn path_in(&self, variable: &str) -> Option<PathBuf> {
+        (self.variable)(variable).map(PathBuf::from)
+    }
+
+    /// ROCm's own installations, and then what the system's loader would find.
+    fn system_copies(&self) -> Vec<PathBuf> {
+        let opt = self.root.join("opt");
+        let mut installations = vec![opt.join("rocm")];
+        installations.extend(entries(&opt.join("rocm"), "core-"));
+        installations.extend(entries(&opt, "rocm-"));
+        let mut copies = Vec::from_iter(installations.iter().flat_map(|prefix| libraries_under(prefix)));
+
+        if let Some(folders) = (self.variable)("LD_LIBRARY_PATH") {
+            copies.extend(std::env::split_paths(&folders).filter_map(|folder| library_in(&folder)));
+        }
+        // The loader's cache holds each library's path as a C string.
+        let cache = std::fs::read(self.root.join("etc/ld.so.cache")).unwrap_or_default();
+        let cached = cache.split(|&byte| byte == 0).map(|text| Path::new(OsStr::from_bytes(text)));
+        let cached = cached.filter(|path| path.is_absolute() && is_named(path, LIBRARY));
+        copies.extend(cached.filter_map(|path| library_in(path.parent()?)));
+        copies.extend(SYSTEM_FOLDERS.iter().filter_map(|folder| library_in(&self.root.join(folder))));
+        copies
+    }
 }
 
 pub(crate) fn variable(name: &str) -> Option<OsString> {
@@ -40,39 +75,57 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 }
 
 impl Search {
+    /// Every copy of HIP that can be found, in the order in which they are tried.
+    pub fn copies(&self) -> Vec<PathBuf> {
+        self.copies_in(&Surroundings::real())
+    }
+
     pub(crate) fn plan(&self) -> Plan {
-        let (own_directory, loaded) = (own_directory(), loaded_copy());
-        self.plan_in(&Surroundings { variable: &variable, own_directory, loaded, opt: Path::new("/opt") })
+        self.plan_in(&Surroundings::real())
     }
 
     fn plan_in(&self, around: &Surroundings) -> Plan {
-        let path_in = |name| (around.variable)(name).map(PathBuf::from);
-        if let Some(path) = path_in("PJRT_ROCM_HIP_LIBRARY") {
+        if let Some(path) = around.path_in("PJRT_ROCM_HIP_LIBRARY") {
             return Plan::Named(path);
         }
-        if path_in("PJRT_ROCM_SIMULATE").is_some() {
+        if around.path_in("PJRT_ROCM_SIMULATE").is_some() {
             return Plan::Simulator(around.own_directory.join(SIMULATOR));
         }
+        let mut candidates = self.copies_in(around);
+        candidates.extend(VERSIONS.rev().map(|version| PathBuf::from(format!("{LIBRARY}.{version}"))));
+        Plan::FirstOf(candidates)
+    }
 
-        let mut installations = Vec::from_iter(path_in("ROCM_PATH"));
-        installations.push(around.opt.join("rocm"));
-        installations.extend(entries(&around.opt.join("rocm"), "core-"));
-        installations.extend(entries(around.opt, "rocm-"));
+    fn copies_in(&self, around: &Surroundings) -> Vec<PathBuf> {
+        let mut copies = Vec::from_iter(around.loaded.clone());
+        copies.extend(around.path_in("ROCM_PATH").iter().flat_map(|prefix| libraries_under(prefix)));
+        copies.extend(self.environment_copies(around));
+        copies.extend(around.system_copies());
 
-        let environments = Vec::from_iter(["CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(path_in));
-        let pythons = environments.iter().flat_map(|prefix| entries(&prefix.join("lib"), "python"));
+        let mut seen = HashSet::new();
+        copies.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+        copies.into_iter().filter_map(|path| std::path::absolute(path).ok()).collect()
+    }
+
+    /// The copies that came with Python's packages. PyTorch's is first: it will load that one whatever we do, and then
+    /// finds no GPU if another has started.
+    fn environment_copies(&self, around: &Surroundings) -> Vec<PathBuf> {
+        let active = ["CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(|name| around.path_in(name));
+        let mut prefixes = Vec::from_iter(active);
         let mut packages = self.directories.clone();
         packages.extend(around.own_directory.ancestors().take(3).map(Path::to_path_buf));
-        packages.extend(pythons.map(|python| python.join("site-packages")));
-        let wheels = packages.iter().flat_map(|folder| entries(folder, "_rocm_sdk_core"));
+        for prefix in &prefixes {
+            packages.extend(entries(&prefix.join("lib"), "python").iter().map(|python| python.join("site-packages")));
+        }
+        // A conda environment's Python also runs without the environment being active.
+        let ancestors = self.directories.iter().filter_map(|folder| folder.ancestors().nth(3));
+        prefixes.extend(ancestors.filter(|prefix| prefix.join("conda-meta").is_dir()).map(Path::to_path_buf));
 
-        let mut candidates = Vec::from_iter(around.loaded.clone());
-        candidates.extend(installations.iter().flat_map(|prefix| libraries_under(prefix)));
-        candidates.extend(VERSIONS.rev().map(|version| PathBuf::from(format!("{LIBRARY}.{version}"))));
-        candidates.push(LIBRARY.into());
-        candidates.extend(environments.iter().cloned().chain(wheels).flat_map(|prefix| libraries_under(&prefix)));
-        candidates.extend(self.directories.iter().filter_map(|folder| library_in(folder)));
-        Plan::FirstOf(candidates)
+        let mut copies = Vec::from_iter(packages.iter().filter_map(|folder| library_in(&folder.join("torch/lib"))));
+        let wheels = packages.iter().flat_map(|folder| entries(folder, "_rocm_sdk_core"));
+        copies.extend(wheels.chain(prefixes).flat_map(|prefix| libraries_under(&prefix)));
+        copies.extend(self.directories.iter().filter_map(|folder| library_in(folder)));
+        copies
     }
 }
 
@@ -136,10 +189,13 @@ mod tests {
             std::fs::create_dir_all(file.parent().unwrap()).unwrap();
             std::fs::write(file, "").unwrap();
         }
+        std::fs::create_dir(real("~/etc")).unwrap();
+        std::fs::write(real("~/etc/ld.so.cache"), format!("cache\0{root}/cached/libamdhip64.so.6\0")).unwrap();
         let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| real(value).into());
         let (own_directory, loaded) = (real("~/site-packages/pjrt_rocm"), loaded.map(real));
-        let around = Surroundings { variable: &variable, own_directory, loaded, opt: &real("~/opt") };
-        let paths = match (Search { directories: vec![real("~/extra")] }).plan_in(&around) {
+        let around = Surroundings { variable: &variable, own_directory, loaded, root: machine.path() };
+        let directories = vec![real("~/extra"), real("~/inactive/lib/python3.12/site-packages")];
+        let paths = match (Search { directories }).plan_in(&around) {
             Plan::Named(path) | Plan::Simulator(path) => vec![path],
             Plan::FirstOf(paths) => paths,
         };
@@ -147,29 +203,36 @@ mod tests {
     }
 
     #[test]
-    fn a_loaded_copy_comes_first_then_rocm_the_system_conda_and_wheels() {
-        let installed = [
+    fn a_loaded_copy_comes_first_then_rocm_path_the_environment_and_the_system() {
+        let in_order = [
+            "~/loaded/libamdhip64.so",
             "~/mine/lib64/libamdhip64.so.6",
+            "~/site-packages/torch/lib/libamdhip64.so",
+            "~/site-packages/_rocm_sdk_core/lib/libamdhip64.so.7",
+            "~/venv/lib/python3.12/site-packages/_rocm_sdk_core_gfx1151/lib/libamdhip64.so.7",
+            "~/conda/lib/libamdhip64.so.6",
+            "~/inactive/lib/libamdhip64.so.6",
+            "~/extra/libamdhip64.so.7",
             "~/opt/rocm/lib/libamdhip64.so.7",
             "~/opt/rocm/core-7.11/lib/libamdhip64.so.7",
             "~/opt/rocm-10.0.0/lib/libamdhip64.so.10",
             "~/opt/rocm-6.4.1/lib/libamdhip64.so",
+            "~/path/libamdhip64.so.7",
+            "~/cached/libamdhip64.so.6",
+            "~/usr/lib64/libamdhip64.so.5",
         ];
-        let packaged = [
-            "~/conda/lib/libamdhip64.so.6",
-            "~/site-packages/_rocm_sdk_core/lib/libamdhip64.so.7",
-            "~/venv/lib/python3.12/site-packages/_rocm_sdk_core_gfx1151/lib/libamdhip64.so.7",
-            "~/extra/libamdhip64.so.7",
+        let variables = [
+            ("ROCM_PATH", "~/mine"),
+            ("CONDA_PREFIX", "~/conda"),
+            ("VIRTUAL_ENV", "~/venv"),
+            ("LD_LIBRARY_PATH", "~/opt/rocm/lib:~/path"),
         ];
-        let variables = [("ROCM_PATH", "~/mine"), ("CONDA_PREFIX", "~/conda"), ("VIRTUAL_ENV", "~/venv")];
-        let found = plan(&[&installed[..], &packaged].concat(), &variables, Some("~/torch/libamdhip64.so"));
+        let files = [&in_order[..], &["~/inactive/conda-meta/history"]].concat();
+        let found = plan(&files, &variables, Some(in_order[0]));
 
-        assert_eq!(found[0], "~/torch/libamdhip64.so");
-        let (ours, rest) = found[1..].split_at(installed.len());
-        let (system, others) = rest.split_at(rest.len() - packaged.len());
-        assert_eq!(ours, installed);
-        assert!(system.ends_with(&["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"].map(String::from)));
-        assert_eq!(others, packaged);
+        let (copies, names) = found.split_at(in_order.len());
+        assert_eq!(copies, in_order);
+        assert!(names.ends_with(&["libamdhip64.so.7", "libamdhip64.so.6"].map(String::from)));
     }
 
     #[test]

@@ -1,12 +1,18 @@
 //! Streams, the work that goes on them, and events.
 
-use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use smallvec::SmallVec;
 
 use crate::library::call;
 use crate::{Address, Device, Function, Result, sys};
+
+/// How long a wait for an event spins. The shortest nap lasts about 60 microseconds, which is little only beside this.
+const SPIN: Duration = Duration::from_millis(2);
+/// After that it naps for this part of the time that it has waited.
+const NAP_FRACTION: u32 = 128;
+const MAX_NAP: Duration = Duration::from_millis(1);
 
 /// A stream that does not synchronise with the null stream.
 pub struct Stream {
@@ -176,8 +182,20 @@ impl Event {
         }
     }
 
+    /// Waits by polling. HIP's own wait keeps a core busy and holds the event's lock, which would block every thread
+    /// that asks about the event or has a stream wait for it.
     pub fn synchronize(&self) -> Result<()> {
         let _scope = self.device.enter()?;
+        let start = Instant::now();
+        while !self.has_passed()? {
+            let waited = start.elapsed();
+            if waited < SPIN {
+                thread::yield_now();
+            } else {
+                thread::sleep(MAX_NAP.min(waited / NAP_FRACTION));
+            }
+        }
+        // This returns at once. It is what shows the wait to tracers of HIP, and to the simulator's `host_waits`.
         // SAFETY: the handle is live.
         unsafe { call!(self.device.library, hipEventSynchronize(self.handle)) }
     }

@@ -15,6 +15,7 @@ pub const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 pub const EVENT_DEFAULT: c_uint = 0;
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
 pub const HOST_MALLOC_PORTABLE: c_uint = 1;
+pub const HOST_MALLOC_COHERENT: c_uint = 0x4000_0000;
 pub const MEMCPY_DEFAULT: c_uint = 4;
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 

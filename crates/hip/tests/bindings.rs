@@ -38,6 +38,7 @@ fn facts() -> Vec<(String, usize)> {
         ("hipEventDefault", sys::EVENT_DEFAULT),
         ("hipEventDisableTiming", sys::EVENT_DISABLE_TIMING),
         ("hipHostMallocPortable", sys::HOST_MALLOC_PORTABLE),
+        ("hipHostMallocCoherent", sys::HOST_MALLOC_COHERENT),
         ("hipMemcpyKind_hipMemcpyDefault", sys::MEMCPY_DEFAULT),
         ("hipStreamNonBlocking", sys::STREAM_NON_BLOCKING),
     ];

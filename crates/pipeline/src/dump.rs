@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, io};
 
 use executable::Source;
+use target::TargetId;
 
 use crate::{Error, Result};
 
@@ -18,16 +19,17 @@ pub(crate) enum Dump {
 
 impl Dump {
     pub fn by_environment(source: &Source) -> Result<Self> {
-        static COMPILES: AtomicU32 = AtomicU32::new(0);
         let Some(root) = std::env::var_os("PJRT_ROCM_DUMP").filter(|root| !root.is_empty()) else {
             return Ok(Self::Off);
         };
-        let name = format!("{}-{:04}", std::process::id(), COMPILES.fetch_add(1, Ordering::Relaxed));
-        let folder = Path::new(&root).join(name);
-        if let Err(error) = fs::create_dir_all(&folder) {
-            warn(unwritable(&folder, error));
-            return Ok(Self::Off);
-        }
+        let root = Path::new(&root);
+        let folder = match create_new_folder(root) {
+            Ok(folder) => folder,
+            Err(error) => {
+                warn(unwritable(root, error));
+                return Ok(Self::Off);
+            }
+        };
         let input = match source.format.as_str() {
             "mlir" if import::is_bytecode(&source.code) => "input.mlirbc",
             "mlir" => "input.mlir",
@@ -63,6 +65,27 @@ impl Dump {
             return Ok(());
         }
         written
+    }
+}
+
+/// Whether the text of a compile for `targets` may get a file of this name.
+pub fn is_text_output(name: &Path, targets: &[TargetId]) -> bool {
+    let Some(extension) = name.extension() else { return false };
+    let is_of_target = targets.iter().any(|id| name.file_stem().is_some_and(|stem| *stem == *id.to_string()));
+    let is_program = ["mlir", "mlirbc", "pb"].iter().any(|known| extension == *known);
+    extension == "ir" || (is_of_target && !is_program)
+}
+
+/// Process IDs come round again, and the folder of an earlier process may hold the very program that is compiled.
+fn create_new_folder(root: &Path) -> io::Result<PathBuf> {
+    static COMPILES: AtomicU32 = AtomicU32::new(0);
+    fs::create_dir_all(root)?;
+    loop {
+        let folder = root.join(format!("{}-{:04}", std::process::id(), COMPILES.fetch_add(1, Ordering::Relaxed)));
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created.map(|()| folder),
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use target::{Target, TargetId};
 
 pub use cost::Cost;
 use dump::Dump;
+pub use dump::is_text_output;
 pub use error::{Error, Result};
 pub use request::{Request, deterministic_by_environment, is_on};
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use executable::MemoryKind;
-use target::TargetId;
+use executable::{MemoryKind, Variant};
+use target::{Target, TargetId};
 
 use crate::memory::{Allocation, Allocator, Policy};
 use crate::queue::Queue;
@@ -16,37 +16,59 @@ pub struct Device(Arc<Parts>);
 
 struct Parts {
     properties: hip::Properties,
+    hip_version: hip::Version,
     target: TargetId,
+    /// The target's row in the table.
+    architecture: &'static Target,
     queue: Arc<Queue>,
+    /// For uploads that overlap the work of `queue`.
+    upload_queue: Arc<Queue>,
     memory: Arc<Allocator>,
     pinned: Arc<Allocator>,
+    /// Pinned memory in the order of the upload queue.
+    staging: Arc<Allocator>,
     downloader: Arc<Downloader>,
     peers: Peers,
 }
 
 impl Device {
-    pub(crate) fn new(device: hip::Device, options: &Options, peers: PeerPolicy) -> Result<Self> {
+    pub(crate) fn new(
+        device: hip::Device,
+        hip_version: hip::Version,
+        options: &Options,
+        peers: PeerPolicy,
+    ) -> Result<Self> {
         let properties = device.properties()?;
-        let target =
-            properties.target.parse::<TargetId>().ok().filter(|id| id.target().is_some()).ok_or_else(|| {
-                Error::Unfit(format!(
-                    "the compiler does not know its target {} ({})",
-                    properties.target, properties.name
-                ))
-            })?;
+        let unknown = || {
+            Error::Unfit(format!("the compiler does not know its target {} ({})", properties.target, properties.name))
+        };
+        let target: TargetId = properties.target.parse().map_err(|_| unknown())?;
+        let architecture = target.target().ok_or_else(unknown)?;
         // A GPU that is listed may still refuse to be used.
         drop(device.enter()?);
 
-        let queue = Arc::new(Queue::new(device));
-        let memory = Allocator::new(&queue, Policy::for_device(&properties, options));
-        let pinned = Allocator::new(&queue, Policy::for_pinned(options));
+        let upload_queue = Arc::new(Queue::new(device, None));
+        let queue = Arc::new(Queue::new(device, Some(Arc::clone(&upload_queue))));
+        let policy = Policy::for_device(&properties, architecture, hip_version, options);
+        let memory = Allocator::new(&queue, &queue, policy);
         if options.preallocates()
             && let Err(why) = memory.preallocate()
         {
             tracing::warn!("device {} allocates on demand, as preallocation failed: {why}", device.ordinal());
         }
-        let (downloader, peers) = (Arc::new(Downloader::new(device)), Peers::new(peers));
-        Ok(Self(Arc::new(Parts { properties, target, queue, memory, pinned, downloader, peers })))
+        Ok(Self(Arc::new(Parts {
+            properties,
+            hip_version,
+            target,
+            architecture,
+            memory,
+            pinned: Allocator::new(&queue, &queue, Policy::for_pinned(options)),
+            staging: Allocator::new(&upload_queue, &queue, Policy::for_pinned(options)),
+            queue,
+            upload_queue,
+            downloader: Arc::new(Downloader::new(device)),
+            peers: Peers::new(peers),
+        })))
     }
 
     /// HIP's ordinal.
@@ -60,6 +82,29 @@ impl Device {
 
     pub fn target(&self) -> &TargetId {
         &self.0.target
+    }
+
+    pub fn compute_units(&self) -> u32 {
+        self.0.architecture.compute_units_in(self.properties().multiprocessors)
+    }
+
+    /// Whether its memory is the system's.
+    pub fn is_integrated(&self) -> bool {
+        self.properties().integrated || self.0.architecture.borrows_host_memory(false)
+    }
+
+    /// The position of the variant that suits it best, of those that its HIP can load.
+    pub fn best_variant<'a>(&self, variants: impl IntoIterator<Item = &'a Variant>) -> Option<usize> {
+        let variants = Vec::from_iter(variants);
+        let best = executable::best_variant(variants.iter().copied(), self.target())?;
+        // A generic target is the last choice, so there is no other to fall back on.
+        let id: TargetId = variants[best].target.parse().ok()?;
+        let is_generic = id.target().is_some_and(Target::is_generic);
+        (!is_generic || self.hip_version() >= hip::Version::GENERIC_TARGETS).then_some(best)
+    }
+
+    pub(crate) fn hip_version(&self) -> hip::Version {
+        self.0.hip_version
     }
 
     pub fn memory_stats(&self) -> MemoryStats {
@@ -79,6 +124,10 @@ impl Device {
         &self.0.queue
     }
 
+    pub(crate) fn upload_queue(&self) -> &Arc<Queue> {
+        &self.0.upload_queue
+    }
+
     pub(crate) fn allocate(&self, kind: MemoryKind, size: u64) -> Result<Allocation> {
         match kind {
             MemoryKind::Device => self.0.memory.allocate(size),
@@ -86,8 +135,16 @@ impl Device {
         }
     }
 
+    pub(crate) fn memory(&self) -> &Arc<Allocator> {
+        &self.0.memory
+    }
+
     pub(crate) fn pinned(&self) -> &Arc<Allocator> {
         &self.0.pinned
+    }
+
+    pub(crate) fn staging(&self) -> &Arc<Allocator> {
+        &self.0.staging
     }
 
     pub(crate) fn downloader(&self) -> &Arc<Downloader> {

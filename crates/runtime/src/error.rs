@@ -33,7 +33,7 @@ impl Error {
             Error::InvalidArgument(_) => INVALID_ARGUMENT,
             Error::OutOfMemory(_) => RESOURCE_EXHAUSTED,
             Error::Hip(error) if error.is_out_of_memory() => RESOURCE_EXHAUSTED,
-            Error::Internal(_) | Error::Hip(hip::Error::Call { .. }) => INTERNAL,
+            Error::Internal(_) | Error::Hip(hip::Error::Call { .. } | hip::Error::Lost(_)) => INTERNAL,
             Error::Unfit(_) | Error::Hip(_) => FAILED_PRECONDITION,
             Error::Frontend { code, .. } => *code,
         }

@@ -46,6 +46,7 @@ impl Runtime {
         let peers = PeerPolicy::from_environment()?;
         let library = hip::Library::load(&options.search)?;
         let mut found = library.devices()?;
+        let version = library.version()?;
         if let Some(visible) = &options.visible_devices {
             let count = found.len();
             found.retain(|device| visible.contains(&device.ordinal()));
@@ -54,7 +55,7 @@ impl Runtime {
 
         let (mut devices, mut skipped) = (Vec::new(), Vec::new());
         for device in found {
-            match Device::new(device, options, peers) {
+            match Device::new(device, version, options, peers) {
                 Ok(device) => devices.push(device),
                 Err(why) => skipped.push(Skipped { ordinal: device.ordinal(), reason: why.to_string() }),
             }

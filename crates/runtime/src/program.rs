@@ -72,7 +72,7 @@ impl Program {
             late: Mutex::default(),
         };
         for device in devices {
-            if program.executable.variant_for(device.target()).is_none() {
+            if device.best_variant(&program.executable.variants).is_none() {
                 tracing::warn!("{}; the device is skipped", program.mismatch(device));
             } else if let Err(why) = program.on(device) {
                 tracing::warn!("{} is not loaded on {device} yet: {why}", program.name());
@@ -106,10 +106,10 @@ impl Program {
     }
 
     fn variant_for(&self, device: &Device, late: &mut Vec<Arc<Variant>>) -> Result<Origin> {
-        if let Some(index) = executable::best_variant(&self.executable.variants, device.target()) {
+        if let Some(index) = device.best_variant(&self.executable.variants) {
             return Ok(Origin::Stored(Arc::clone(&self.executable), index));
         }
-        if let Some(index) = executable::best_variant(late.iter().map(Arc::as_ref), device.target()) {
+        if let Some(index) = device.best_variant(late.iter().map(Arc::as_ref)) {
             return Ok(Origin::Late(Arc::clone(&late[index])));
         }
         let Some(compile) = self.compiler.as_ref().filter(|_| self.executable.source.is_some()) else {
@@ -129,7 +129,12 @@ impl Program {
     fn mismatch(&self, device: &Device) -> String {
         let offered: Vec<_> = self.executable.variants.iter().map(|variant| &*variant.target).collect();
         let offered = if offered.is_empty() { "no target".into() } else { offered.join(", ") };
-        format!("{} has no code for {device}: it was compiled for {offered}", self.name())
+        let mismatch = format!("{} has no code for {device}: it was compiled for {offered}", self.name());
+        if self.executable.variant_for(device.target()).is_none() {
+            return mismatch;
+        }
+        let needed = hip::Version::GENERIC_TARGETS;
+        format!("{mismatch} (a generic target needs HIP {needed}, and this is HIP {})", device.hip_version())
     }
 }
 

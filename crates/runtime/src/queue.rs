@@ -1,7 +1,8 @@
 //! A device's stream, and its progress as a rising number.
 //!
 //! [`Queue::submit`] ends a piece of work and gives it the next *tick*. HIP does not say which work caused a fault,
-//! so one fails every tick that had not been seen to pass. Later work is tried afresh.
+//! so one fails every tick that had not been seen to pass. Later work is tried afresh, which fails at once if the
+//! fault is one that HIP keeps.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -46,8 +47,8 @@ impl LazyStream {
 
 pub struct Queue {
     stream: LazyStream,
-    /// For work that overlaps the stream's. The stream waits for all of it, so a tick stands for both.
-    side: LazyStream,
+    /// A queue for work that overlaps this one's. All of it is [joined](Self::join), so a tick here stands for both.
+    side: Option<Arc<Queue>>,
     submitted: AtomicU64,
     /// The last tick that was seen to be over, well or badly.
     completed: AtomicU64,
@@ -72,10 +73,16 @@ impl Ledger {
 }
 
 impl Queue {
-    pub fn new(device: hip::Device) -> Self {
-        let (submitted, completed, last_failed, ledger, watcher) = Default::default();
-        let [stream, side] = [device; 2].map(LazyStream::new);
-        Self { stream, side, submitted, completed, last_failed, ledger, watcher }
+    pub fn new(device: hip::Device, side: Option<Arc<Queue>>) -> Self {
+        Self {
+            stream: LazyStream::new(device),
+            side,
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            last_failed: AtomicU64::new(0),
+            ledger: Mutex::default(),
+            watcher: Watcher::default(),
+        }
     }
 
     pub fn device(&self) -> hip::Device {
@@ -99,17 +106,13 @@ impl Queue {
         self.completed.load(Ordering::Acquire)
     }
 
-    /// Enqueues work that waits for `tick` and for nothing after it. Later work waits for it as usual.
-    pub fn overlap(&self, tick: u64, enqueue: impl FnOnce(&hip::Stream) -> hip::Result<()>) -> Result<()> {
-        let (stream, side) = (self.stream.get()?, self.side.get()?);
-        if let Some(event) = self.event(tick) {
-            side.wait(&event)?;
-        }
-        enqueue(side)?;
-        let joined = self.mark_on(side).and_then(|mark| stream.wait(&mark).map(|()| self.recycle(mark)));
+    /// Makes later work wait for a tick of another queue.
+    pub fn join(&self, other: &Queue, tick: u64) -> Result<()> {
+        let Some(event) = other.event(tick) else { return other.wait(tick) };
+        let joined = self.stream.get().and_then(|stream| stream.wait(&event));
         if joined.is_err() {
-            // No tick will stand for the work, and its memory is about to be thought free.
-            self.side.drain();
+            // No tick of this queue will stand for the work, and its memory is about to be thought free.
+            other.stream.drain();
         }
         Ok(joined?)
     }
@@ -173,7 +176,7 @@ impl Queue {
             probe = passed.midpoint(unfinished);
         }
         self.advance(passed);
-        if let Some(fault) = fault {
+        if let Some(fault) = fault.filter(|_| hip::process::check().is_ok()) {
             self.fail_from(unfinished, fault);
         }
     }
@@ -187,6 +190,8 @@ impl Queue {
             match self.event(tick).map_or(Ok(()), |event| persist(|| event.synchronize())) {
                 Ok(()) => self.advance(tick),
                 Err(fault) => {
+                    // An exit ends the wait, but not the work.
+                    hip::process::check()?;
                     // What passed before the fault stays good.
                     self.search(tick - 1);
                     self.fail_from(tick, fault);
@@ -203,12 +208,9 @@ impl Queue {
 
     /// An event for another stream to wait for, which is best handed back to [`Self::recycle`] once it has been told to.
     pub fn mark(&self) -> Result<Arc<hip::Event>> {
-        Ok(self.mark_on(self.stream.get()?)?)
-    }
-
-    fn mark_on(&self, stream: &hip::Stream) -> hip::Result<Arc<hip::Event>> {
         let event = self.ledger.lock().spare_event(self.device())?;
-        stream.record(&event).map(|()| event)
+        self.stream.get()?.record(&event)?;
+        Ok(event)
     }
 
     pub fn recycle(&self, mark: Arc<hip::Event>) {
@@ -237,7 +239,9 @@ impl Queue {
     #[cold]
     fn fail(&self, ledger: &mut Ledger, fault: hip::Error) {
         // The memory that the ticks use is about to be thought free.
-        self.side.drain();
+        if let Some(side) = &self.side {
+            side.fail(&mut side.ledger.lock(), fault.clone());
+        }
         self.stream.drain();
         let error = Error::Internal(format!("work on device {} failed: {fault}", self.device().ordinal()));
         let last = self.submitted.fetch_add(1, Ordering::AcqRel) + 1;

@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use crate::error::{Result, ensure, error};
 use crate::products::{self, Features, PRODUCTS, Product};
+use crate::release::Release;
 
 pub struct Config {
     /// The visible devices, in order.
@@ -15,8 +16,8 @@ pub struct Config {
     pub order: Order,
     /// Whether a kernel's fault fails every later call of the process, as on ROCm 7.
     pub faults_stay: bool,
-    /// The major and minor release of HIP to pass for, if not the usual one.
-    pub hip_version: Option<(u32, u32)>,
+    /// The release of HIP to pass for.
+    pub release: Release,
 }
 
 /// The order in which the workgroups of a launch, and the waves of a workgroup, run.
@@ -34,7 +35,8 @@ pub enum Sanitizer {
     Memory,
     /// LDS races, divergent barriers and missing waits.
     Races,
-    /// What works, but not on every ROCm or beside other libraries: blocking streams, and code object version 6.
+    /// What works, but not on every ROCm or beside other libraries: blocking streams, coarse-grained pinned memory,
+    /// and code object version 6.
     Strict,
 }
 
@@ -59,9 +61,13 @@ impl Config {
         let list = list.ok_or_else(|| error!(NoDevice, "PJRT_ROCM_SIMULATE is not set"))?;
         let devices = list.split(',').enumerate().map(|(slot, entry)| DeviceConfig::parse(slot, entry.trim()));
         let mut devices = devices.collect::<Result<Vec<_>, _>>().map_err(|why| {
-            let form = "target[:feature+|-][@memory], such as gfx906,gfx90a:xnack+,gfx1151@96GiB";
+            let form = "target[:feature+|-][:cus=count][@memory], such as gfx906,gfx90a:xnack+,gfx1151@96GiB";
             error!(InvalidValue, "PJRT_ROCM_SIMULATE={list:?} is not a list of {form}: {why}").printed()
         })?;
+
+        let release = release()?;
+        devices.retain(|device| release.knows(&device.processor));
+        ensure!(!devices.is_empty(), NoDevice, "{release} knows none of the simulated devices");
 
         let hip =
             if variable("HIP_VISIBLE_DEVICES").is_some() { "HIP_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" };
@@ -83,16 +89,21 @@ impl Config {
         let is_portable = variable("PJRT_ROCM_SIMULATOR_AVX2").is_some_and(|value| value == "0");
         let order = setting("PJRT_ROCM_SIMULATOR_ORDER", "ascending, reversed or shuffled:SEED", parse_order)?;
         let faults_stay = setting("PJRT_ROCM_SIMULATOR_FAULTS", "sticky", |text| (text == "sticky").then_some(true))?;
-        let hip_version = setting("PJRT_ROCM_SIMULATOR_HIP_VERSION", "a release such as 6.3", parse_version)?;
         Ok(Self {
             devices,
             sanitizer,
             is_portable,
             order: order.unwrap_or(Order::Ascending),
             faults_stay: faults_stay.unwrap_or(false),
-            hip_version,
+            release,
         })
     }
+}
+
+/// The release to pass for, which HIP tells even where it has no device.
+pub fn release() -> Result<Release> {
+    let chosen = setting("PJRT_ROCM_SIMULATOR_HIP_VERSION", "a release such as 6.3", Release::parse)?;
+    Ok(chosen.unwrap_or(Release::DEFAULT))
 }
 
 /// The value of a variable, unless it is unset or empty. `form` tells the user what `parse` accepts.
@@ -107,13 +118,6 @@ fn parse_order(text: &str) -> Option<Order> {
         "reversed" => Some(Order::Reversed),
         _ => Some(Order::Shuffled { seed: text.strip_prefix("shuffled:")?.parse().ok()? }),
     }
-}
-
-/// HIP packs its version into one `int`, which has two digits for each of these parts.
-fn parse_version(text: &str) -> Option<(u32, u32)> {
-    let part = |digits: &str| digits.parse().ok().filter(|&number| number < 100);
-    let (major, minor) = text.split_once('.')?;
-    part(major).zip(part(minor))
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -158,13 +162,17 @@ impl DeviceConfig {
         };
         let mut seen = Vec::new();
         for feature in features {
-            let name = feature.strip_suffix(['+', '-']);
+            let count = feature.strip_prefix("cus=");
+            let name = if count.is_some() { Some("cus") } else { feature.strip_suffix(['+', '-']) };
             let name = name.ok_or_else(|| format!("the feature `{feature}` does not end in + or -"))?;
             if seen.contains(&name) {
                 return Err(format!("`{entry}` sets `{name}` twice"));
             }
             seen.push(name);
-            device.set(name, feature.ends_with('+'))?;
+            match count {
+                Some(count) => device.set_compute_units(count)?,
+                None => device.set(name, feature.ends_with('+'))?,
+            }
         }
         Ok(device)
     }
@@ -173,6 +181,7 @@ impl DeviceConfig {
         match feature {
             "sramecc" if self.sramecc.is_some() => self.sramecc = Some(on),
             "xnack" if self.xnack.is_some() => self.xnack = Some(on),
+            "integrated" => self.product.integrated = on,
             "peer" => self.peer_access = on,
             "broken" => self.broken = on,
             "name" if on => {}
@@ -181,6 +190,22 @@ impl DeviceConfig {
             _ => return Err(format!("{} has no feature `{feature}`", self.processor)),
         }
         Ok(())
+    }
+
+    fn set_compute_units(&mut self, text: &str) -> Result<(), String> {
+        const MAX_COMPUTE_UNITS: u32 = 4096;
+        let count = text.parse().ok().filter(|count| (1..=MAX_COMPUTE_UNITS).contains(count));
+        let count = count.ok_or_else(|| format!("`{text}` is not a count between 1 and {MAX_COMPUTE_UNITS}"))?;
+        if self.is_rdna() && count % 2 == 1 {
+            return Err(format!("the compute units of {} come in pairs, so it cannot have {count}", self.processor));
+        }
+        self.product.compute_units = count;
+        Ok(())
+    }
+
+    /// From gfx10 on, a processor's number has four digits.
+    pub fn is_rdna(&self) -> bool {
+        self.processor.len() > "gfx942".len()
     }
 
     /// The target ID, such as `gfx90a:sramecc+:xnack-`.

@@ -39,6 +39,12 @@ impl Event {
         Ok(())
     }
 
+    /// As in HIP, this holds the event's lock, so every other use of the event blocks until it has passed.
+    pub fn synchronize(&self) -> Result<()> {
+        let latest = self.latest.lock();
+        latest.as_ref().map_or(Ok(()), |record| record.point.synchronize())
+    }
+
     /// `None` until it is recorded, when there is nothing to wait for.
     pub fn point(&self) -> Option<Point> {
         self.latest.lock().as_ref().map(|record| record.point.clone())

@@ -16,5 +16,6 @@ mod memory;
 mod module;
 mod process;
 mod products;
+mod release;
 mod stream;
 mod transfer;

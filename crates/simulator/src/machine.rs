@@ -5,18 +5,21 @@ use std::sync::{Arc, OnceLock};
 
 use crate::config::{Config, Order, Sanitizer};
 use crate::device::Device;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, Status, ensure, error};
 use crate::event::Event;
 use crate::handles::{Handle, Handles};
 use crate::memory::Memory;
 use crate::module::{Function, Module};
 use crate::process;
+use crate::release::Release;
 use crate::stream::{Stream, StreamKind};
 
 pub struct Machine {
     pub devices: Vec<Device>,
     pub sanitizer: Sanitizer,
     pub order: Order,
+    pub release: Release,
+    faults_stay: bool,
     pub memory: Memory,
     pub streams: Handles<Stream>,
     pub events: Handles<Event>,
@@ -24,17 +27,21 @@ pub struct Machine {
     pub functions: Handles<Function>,
 }
 
+static MACHINE: OnceLock<Machine> = OnceLock::new();
+
+/// The fault that every later call of the process fails with.
+static LASTING_FAULT: OnceLock<Error> = OnceLock::new();
+
 thread_local! {
     static CURRENT_DEVICE: Cell<i32> = const { Cell::new(0) };
 }
 
 /// The machine, which starts at the first call that finds a valid configuration.
 pub fn machine() -> Result<&'static Machine> {
-    static MACHINE: OnceLock<Machine> = OnceLock::new();
     if let Some(machine) = MACHINE.get() {
         return Ok(machine);
     }
-    let Config { devices, sanitizer, is_portable, order, .. } = Config::from_environment()?;
+    let Config { devices, sanitizer, is_portable, order, release, faults_stay } = Config::from_environment()?;
     Ok(MACHINE.get_or_init(|| {
         process::watch();
         if !is_portable {
@@ -44,6 +51,8 @@ pub fn machine() -> Result<&'static Machine> {
             devices: devices.into_iter().enumerate().map(|(ordinal, config)| Device::new(ordinal, config)).collect(),
             sanitizer,
             order,
+            release,
+            faults_stay,
             memory: Memory::default(),
             streams: Handles::new("stream"),
             events: Handles::new("event"),
@@ -51,6 +60,18 @@ pub fn machine() -> Result<&'static Machine> {
             functions: Handles::new("function"),
         }
     }))
+}
+
+/// Makes the failure of a stream's work last, if it is a device's fault and those stay.
+pub fn note_failure(error: &Error) {
+    let is_fault = matches!(error.status, Status::IllegalAddress | Status::LaunchFailure);
+    if is_fault && MACHINE.get().is_some_and(|machine| machine.faults_stay) {
+        LASTING_FAULT.get_or_init(|| error.clone());
+    }
+}
+
+pub fn check_lasting_fault() -> Result<()> {
+    LASTING_FAULT.get().cloned().map_or(Ok(()), Err)
 }
 
 impl Machine {
@@ -107,6 +128,15 @@ impl Machine {
 
     /// A stream by its handle. Null, `hipStreamLegacy` and `hipStreamPerThread` name the current device's null stream.
     pub fn stream(&'static self, handle: Handle) -> Result<Arc<Stream>> {
-        if handle <= 2 { self.create_stream(StreamKind::Null) } else { self.streams.get(handle) }
+        if handle <= 2 {
+            return self.create_stream(StreamKind::Null);
+        }
+        let stream = self.streams.get(handle);
+        if stream.is_err() && !self.release.checks_streams() {
+            let release = self.release;
+            let crash = error!(IllegalAddress, "{handle:#x} is not a live stream, and {release} would crash on it");
+            return Err(LASTING_FAULT.get_or_init(|| crash.printed()).clone());
+        }
+        stream
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::device::Device;
 use crate::error::{Error, Result, contain, ensure, error};
-use crate::process;
+use crate::{machine, process};
 
 const LAG: Duration = Duration::from_millis(50);
 
@@ -172,6 +172,7 @@ impl Stream {
             let after =
                 MutexGuard::unlocked(&mut state, || process::check_running().and_then(|()| contain(|| work(before))));
             if let (true, Err(error)) = (was_sound, after) {
+                machine::note_failure(&error);
                 state.failures.push((number..=u64::MAX, error));
             }
             state.completed = number;

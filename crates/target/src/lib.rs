@@ -2,6 +2,7 @@
 //!
 //! A new target is a row in `table.rs`.
 
+mod device;
 mod id;
 mod matrix;
 mod table;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hip::process::{self, delay_exit};
 use hip::{Address, Space};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Policy;
 use super::pool::{Block, Packing, Pool};
@@ -23,6 +23,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How much pinned memory may cool before the host waits for it instead of pinning more.
 const MAX_COOLING: u64 = 64 << 20;
+
+/// How often an allocation that fails empties the cache, which other threads may fill again meanwhile.
+const MAX_FLUSHES: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryStats {
@@ -38,10 +41,14 @@ pub struct MemoryStats {
 
 pub struct Allocator {
     queue: Arc<Queue>,
+    /// The queue of the device's kernels, which may be `queue` itself.
+    compute_queue: Arc<Queue>,
     policy: Policy,
     state: Mutex<State>,
-    /// Held around calls to HIP, which are slow and must not hold up the users of the cache.
-    resizing: Mutex<()>,
+    /// Held while HIP allocates, which is slow and must not hold up the users of the cache.
+    growing: Mutex<()>,
+    /// Held while HIP frees, which waits for the whole device. Only an allocation that has found no room waits for it.
+    releasing: Mutex<()>,
 }
 
 struct State {
@@ -50,21 +57,40 @@ struct State {
     /// Blocks with the ticks of their last uses, in the order of those.
     cooling: VecDeque<(u64, Block)>,
     cooling_bytes: u64,
+    /// What has left the pool, and HIP has not freed yet.
+    releasing_bytes: u64,
     has_sweeper: bool,
 }
 
 impl Allocator {
-    pub fn new(queue: &Arc<Queue>, policy: Policy) -> Arc<Self> {
-        let (pool, stats) = (Pool::new(policy.packing), MemoryStats { limit: policy.limit, ..Default::default() });
-        let state = Mutex::new(State { pool, stats, cooling: VecDeque::new(), cooling_bytes: 0, has_sweeper: false });
-        Arc::new(Self { queue: Arc::clone(queue), policy, state, resizing: Mutex::new(()) })
+    pub fn new(queue: &Arc<Queue>, compute_queue: &Arc<Queue>, policy: Policy) -> Arc<Self> {
+        let state = State {
+            pool: Pool::new(policy.packing),
+            stats: MemoryStats { limit: policy.limit, ..Default::default() },
+            cooling: VecDeque::new(),
+            cooling_bytes: 0,
+            releasing_bytes: 0,
+            has_sweeper: false,
+        };
+        Arc::new(Self {
+            queue: Arc::clone(queue),
+            compute_queue: Arc::clone(compute_queue),
+            policy,
+            state: Mutex::new(state),
+            growing: Mutex::new(()),
+            releasing: Mutex::new(()),
+        })
     }
 
     /// Takes all that the limit allows now, to serve every request from. Nothing has been allocated yet.
     pub fn preallocate(&self) -> Result<()> {
-        let size = self.policy.limit;
+        let first = self.policy.limit.min(self.policy.max_segment);
         let mut arena = Pool::new(Packing::Arena);
-        arena.add(hip::Memory::new(self.queue.device(), self.policy.space, size)?, size, size);
+        for size in [first, self.policy.limit - first] {
+            if size > 0 {
+                arena.add(hip::Memory::new(self.queue.device(), self.policy.space, size)?, size, size);
+            }
+        }
         self.state.lock().pool = arena;
         Ok(())
     }
@@ -86,6 +112,23 @@ impl Allocator {
         cached.map_or_else(|| self.grow(size), Ok)
     }
 
+    /// For an array that the host is about to send. The host would stall if a large one got memory that pending work
+    /// still uses, so such arrays take turns in two blocks where there is room for both.
+    pub fn allocate_for_upload(self: &Arc<Self>, size: u64) -> Result<Allocation> {
+        let first = self.allocate(size)?;
+        if size <= MAX_COOLING {
+            return Ok(first);
+        }
+        self.queue.poll();
+        if first.previous_use <= self.queue.completed() || self.would_leave_no_headroom(size) {
+            return Ok(first);
+        }
+        let Ok(Some(second)) = self.take_or_add(size, false) else { return Ok(first) };
+        let (sooner, later) = if second.previous_use < first.previous_use { (second, first) } else { (first, second) };
+        later.free_unused();
+        Ok(sooner)
+    }
+
     fn take(self: &Arc<Self>, state: &mut State, size: u64) -> Option<Allocation> {
         state.reclaim(&self.queue);
         let State { pool, stats, .. } = state;
@@ -101,38 +144,55 @@ impl Allocator {
     #[cold]
     fn grow(self: &Arc<Self>, size: u64) -> Result<Allocation> {
         self.cool_down_to(MAX_COOLING)?;
-        let _resizing = self.resizing.lock();
-        if !self.would_crowd_hip(size)
+        let has_idle = self.state.lock().pool.returnable() > 0;
+        if !(has_idle && self.would_leave_no_headroom(size))
             && let Some(found) = self.take_or_add(size, false)?
         {
             return Ok(found);
         }
-        self.cool_down_to(0)?;
-        let idle = self.state.lock().pool.drain();
-        drop(idle);
-        for tightly in [false, true] {
-            if let Some(found) = self.take_or_add(size, tightly)? {
-                return Ok(found);
+        for _ in 0..MAX_FLUSHES {
+            self.cool_down_to(0)?;
+            self.release(Pool::drain);
+            for tightly in [false, true] {
+                if let Some(found) = self.take_or_add(size, tightly)? {
+                    return Ok(found);
+                }
+            }
+            let state = self.state.lock();
+            if state.pool.returnable() + state.releasing_bytes == 0 {
+                break;
             }
         }
         Err(self.exhausted(size))
     }
 
-    /// Whether growing would take HIP's headroom while some of what we hold is idle.
-    fn would_crowd_hip(&self, size: u64) -> bool {
-        let has_idle = self.policy.headroom > 0 && self.state.lock().pool.returnable() > 0;
-        has_idle && self.queue.device().free_bytes().is_ok_and(|free| free.saturating_sub(size) < self.policy.headroom)
+    fn would_leave_no_headroom(&self, size: u64) -> bool {
+        let headroom = self.policy.headroom;
+        headroom > 0 && self.queue.device().free_bytes().is_ok_and(|free| free.saturating_sub(size) < headroom)
+    }
+
+    /// Gives HIP the segments that `remove` takes from the pool. Those of earlier calls are back by then too.
+    fn release(&self, remove: impl FnOnce(&mut Pool<hip::Memory>) -> Vec<hip::Memory>) {
+        let _releasing = self.releasing.lock();
+        let mut state = self.state.lock();
+        state.reclaim(&self.queue);
+        let held = state.pool.held();
+        let segments = remove(&mut state.pool);
+        state.releasing_bytes = held - state.pool.held();
+        MutexGuard::unlocked(&mut state, || drop(segments));
+        state.releasing_bytes = 0;
     }
 
     /// `None` if there is no room for a new segment, which is `tightly` no larger than the block.
     fn take_or_add(self: &Arc<Self>, size: u64, tightly: bool) -> Result<Option<Allocation>> {
+        let _growing = self.growing.lock();
         let mut state = self.state.lock();
         if let Some(found) = self.take(&mut state, size) {
             return Ok(Some(found));
         }
         let block_size = state.pool.block_size(size);
         let segment_size = if tightly { block_size } else { state.pool.segment_size(block_size) };
-        if segment_size > self.policy.limit - state.pool.held() {
+        if segment_size > self.policy.limit - state.pool.held() - state.releasing_bytes {
             return Ok(None);
         }
         drop(state);
@@ -177,9 +237,13 @@ impl Allocator {
         }
         let growth = device.free_bytes().unwrap_or(u64::MAX).min(stats.limit - stats.pool_bytes);
         let (free, limit) = (Bytes(growth + stats.pool_bytes - stats.bytes_in_use), Bytes(stats.limit));
-        Error::OutOfMemory(format!(
+        let mut message = format!(
             "Out of memory on device {id}: asked for {asked}, with {in_use} in use and {free} free of a limit of {limit}"
-        ))
+        );
+        if self.policy.max_segment < size && size <= stats.limit {
+            message += &format!("; this release of HIP allocates at most {} at once", Bytes(self.policy.max_segment));
+        }
+        Error::OutOfMemory(message)
     }
 
     fn free(self: &Arc<Self>, block: Block, may_be_in_use: bool) {
@@ -207,14 +271,16 @@ impl Allocator {
 
     /// Gives idle memory back to the system for as long as there is too much.
     fn sweep(&self) {
-        let mut completed = self.queue.completed();
+        let compute = &self.compute_queue;
+        let mut completed = compute.completed();
         loop {
             std::thread::sleep(SWEEP_INTERVAL);
             let go_on = delay_exit(|| {
                 self.queue.poll();
-                let before = std::mem::replace(&mut completed, self.queue.completed());
+                compute.poll();
+                let before = std::mem::replace(&mut completed, compute.completed());
                 // The time that one long run takes does not count, since a loop of such runs will want its memory again.
-                let is_in_one_run = before == completed && completed < self.queue.end();
+                let is_in_one_run = before == completed && completed < compute.end();
                 is_in_one_run || self.sweep_once()
             });
             if !go_on.unwrap_or(false) {
@@ -225,15 +291,11 @@ impl Allocator {
 
     /// Tells whether there is still too much.
     fn sweep_once(&self) -> bool {
-        let _resizing = self.resizing.lock();
+        let kept = self.policy.kept_idle.unwrap_or_default();
+        self.release(|pool| pool.sweep(self.queue.completed(), IDLE_SWEEPS, kept));
         let mut state = self.state.lock();
-        state.reclaim(&self.queue);
-        let old = state.pool.sweep(self.queue.completed(), IDLE_SWEEPS, self.policy.kept_idle.unwrap_or_default());
-        let go_on = self.has_surplus(&state);
-        state.has_sweeper = go_on;
-        drop(state);
-        drop(old);
-        go_on
+        state.has_sweeper = self.has_surplus(&state);
+        state.has_sweeper
     }
 }
 
@@ -241,8 +303,9 @@ impl Allocator {
 impl Drop for Allocator {
     fn drop(&mut self) {
         if process::check().is_ok() {
-            self.queue.poll();
-            self.queue.retire(std::mem::replace(&mut self.state.get_mut().pool, Pool::new(self.policy.packing)));
+            self.compute_queue.poll();
+            let pool = std::mem::replace(&mut self.state.get_mut().pool, Pool::new(self.policy.packing));
+            self.compute_queue.retire(pool);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How much an allocator may hold, and how much of that may be idle.
 
 use hip::Space;
+use target::Target;
 
 use super::pool::Packing;
 use crate::Options;
@@ -18,6 +19,8 @@ pub struct Policy {
     pub space: Space,
     pub packing: Packing,
     pub limit: u64,
+    /// The largest segment that HIP gives.
+    pub max_segment: u64,
     /// How much idle memory to keep, if not all.
     pub kept_idle: Option<u64>,
     /// Idle memory goes back before a new segment leaves HIP fewer bytes than this.
@@ -25,11 +28,13 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn for_device(properties: &hip::Properties, options: &Options) -> Self {
+    pub fn for_device(properties: &hip::Properties, target: &Target, version: hip::Version, options: &Options) -> Self {
         let fraction = options.memory_fraction.or(options.preallocates().then_some(PREALLOCATED_FRACTION));
         let limit = (properties.memory_bytes as f64 * fraction.unwrap_or(1.0).min(1.0)) as u64;
         let headroom = properties.memory_bytes / HEADROOM;
-        Self { headroom, ..Self::new(Space::Device, limit, properties.integrated, options) }
+        let max_segment = version.max_allocation(properties.memory_bytes);
+        let is_system_memory = target.borrows_host_memory(properties.integrated);
+        Self { headroom, max_segment, ..Self::new(Space::Device, limit, is_system_memory, options) }
     }
 
     pub fn for_pinned(options: &Options) -> Self {
@@ -42,6 +47,6 @@ impl Policy {
         } else {
             (Packing::within(limit), is_system_memory.then_some(KEPT_IDLE))
         };
-        Self { space, limit, packing, kept_idle, headroom: 0 }
+        Self { space, limit, max_segment: u64::MAX, packing, kept_idle, headroom: 0 }
     }
 }

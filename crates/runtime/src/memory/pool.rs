@@ -18,7 +18,7 @@ const SLACK: u64 = 8;
 pub enum Packing {
     /// Small blocks share segments of this size.
     BySize(u64),
-    /// Every block is cut from the segment that was allocated at the start.
+    /// Every block is cut from the segments that were allocated at the start.
     Arena,
     /// Every block is a segment of exactly its size.
     Exact,

@@ -1,9 +1,11 @@
 //! Pinned memory that the host reads and writes.
 
+use std::sync::Arc;
+
 use hip::Address;
 
-use super::Allocation;
-use crate::{Device, Result};
+use super::{Allocation, Allocator};
+use crate::Result;
 
 /// The host may look at it only while no stream is writing it, and write it only while none is using it.
 pub struct Staging {
@@ -12,8 +14,9 @@ pub struct Staging {
 }
 
 impl Staging {
-    pub fn new(device: &Device, size: u64) -> Result<Self> {
-        Ok(Self { allocation: device.pinned().allocate(size)?, size: size as usize })
+    /// Takes a block from an allocator of pinned memory.
+    pub fn new(allocator: &Arc<Allocator>, size: u64) -> Result<Self> {
+        Ok(Self { allocation: allocator.allocate(size)?, size: size as usize })
     }
 
     pub fn address(&self) -> Address {

@@ -114,7 +114,7 @@ fn plane(timeline: &Timeline) -> Plane {
         stat_names.text("gpu_device_name", &properties.name),
         stat_names.text("gfx_target", &properties.target),
         stat_names.number("clock_rate", properties.clock_khz.into()),
-        stat_names.number("core_count", properties.compute_units.into()),
+        stat_names.number("core_count", properties.multiprocessors.into()),
         stat_names.number("memory_size", properties.memory_bytes),
     ];
 

@@ -132,7 +132,7 @@ impl<'a> Lane<'a> {
     /// Starts copying the first bytes of a slice to the inbox.
     fn fetch(&mut self, step: &'a Step, slice: &Slice, size: u64) -> Result<Pause<'a>> {
         let frame = &self.frame;
-        let inbox = self.inbox.insert(Staging::new(frame.device, size)?);
+        let inbox = self.inbox.insert(Staging::new(frame.device.pinned(), size)?);
         frame.device.copy(inbox.address(), frame.address(slice), size, Route::Download)?;
         Ok(Pause::Host { step, tick: Some(frame.device.queue().submit(self.begun)) })
     }
@@ -156,7 +156,7 @@ impl<'a> Lane<'a> {
             }
             Step::Send { channel, .. } => self.host(*channel)?.send(share, *channel, bytes)?,
             Step::Receive { channel, to } => {
-                let mut outbox = Staging::new(device, to.size)?;
+                let mut outbox = Staging::new(device.pinned(), to.size)?;
                 match *channel {
                     SEED_CHANNEL => write_seed(outbox.bytes()),
                     channel => self.host(channel)?.receive(share, channel, outbox.bytes())?,

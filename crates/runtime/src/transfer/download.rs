@@ -129,7 +129,7 @@ impl Downloader {
         };
         let mut filled = None;
         for ((offset, size), to) in chunks(to.len() as u64).zip(to.chunks_mut(CHUNK as usize)) {
-            let staging = Staging::new(device, size)?;
+            let staging = Staging::new(device.staging(), size)?;
             // JAX never asks twice for an array that it has failed to read, so a failure is not final. One that the
             // wait reports may be the copy's, so both are repeated.
             persist(|| {

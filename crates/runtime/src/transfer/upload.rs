@@ -18,13 +18,16 @@ pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Alloca
     let reader = Reader::new(&array.ty, from, array.layout.as_deref())?;
     let size = array.ty.bytes();
     if array.memory == MemoryKind::PinnedHost {
-        let mut staging = Staging::new(device, size)?;
+        let mut staging = Staging::new(device.pinned(), size)?;
         reader.read(0, staging.bytes());
         return Ok((staging.into_allocation(), Frontier::default()));
     }
-    let allocation = device.allocate(MemoryKind::Device, size)?;
-    let free_after = (size >= OVERLAPPED).then(|| allocation.previous_use());
-    let ready = send(device, allocation.address(), &reader, size, free_after)?;
+    let allocation = device.memory().allocate_for_upload(size)?;
+    let ready = if size >= OVERLAPPED {
+        send_overlapped(device, &allocation, &reader, size)?
+    } else {
+        send_in_order(device, allocation.address(), &reader, size)?
+    };
     Ok((allocation, ready))
 }
 
@@ -32,25 +35,39 @@ pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Alloca
 pub fn upload_bytes(device: &Device, to: Address, bytes: &[u8]) -> Result<Frontier> {
     let size = bytes.len() as u64;
     let reader = Reader::new(&TensorType::new(DType::U8, &[size]), HostArray { bytes, strides: None }, None)?;
-    send(device, to, &reader, size, None)
+    send_in_order(device, to, &reader, size)
 }
 
-/// The copies wait for the tick `free_after` or, without one, for all pending work.
-fn send(device: &Device, to: Address, reader: &Reader, size: u64, free_after: Option<u64>) -> Result<Frontier> {
+fn send_in_order(device: &Device, to: Address, reader: &Reader, size: u64) -> Result<Frontier> {
     let queue = device.queue();
-    let (mut ready, begun) = (Frontier::default(), queue.end());
+    let begun = queue.end();
+    let mut ready = Frontier::default();
     for (offset, size) in chunks(size) {
-        let mut staging = Staging::new(device, size)?;
+        let mut staging = Staging::new(device.pinned(), size)?;
         reader.read(offset, staging.bytes());
-        let enqueue = |stream: &hip::Stream| {
-            let copy = || stream.copy(to.offset(offset), staging.address(), size);
-            profiler::record(device, stream, Activity::Copy(Route::Upload, size), copy)
-        };
-        match free_after {
-            Some(tick) => queue.overlap(tick, enqueue)?,
-            None => enqueue(queue.stream()?)?,
-        }
+        device.copy(to.offset(offset), staging.address(), size, Route::Upload)?;
         ready = Frontier::submit(queue, begun);
     }
     Ok(ready)
+}
+
+/// The copies wait only for the work that used the memory before, and each frees its piece as soon as it is over.
+fn send_overlapped(device: &Device, to: &Allocation, reader: &Reader, size: u64) -> Result<Frontier> {
+    let queue = device.queue();
+    let upload_queue = device.upload_queue();
+    let begun = queue.end();
+    let stream = upload_queue.stream()?;
+    if let Some(event) = queue.event(to.previous_use()) {
+        stream.wait(&event)?;
+    }
+    let sent = chunks(size).try_for_each(|(offset, size)| {
+        let mut staging = Staging::new(device.staging(), size)?;
+        reader.read(offset, staging.bytes());
+        let copy_begun = upload_queue.end();
+        let copy = || stream.copy(to.address().offset(offset), staging.address(), size);
+        profiler::record(device, stream, Activity::Copy(Route::Upload, size), copy)?;
+        queue.join(upload_queue, upload_queue.submit(copy_begun))
+    });
+    let ready = Frontier::submit(queue, begun);
+    sent.map(|()| ready)
 }

@@ -1,11 +1,14 @@
 //! Starting, choosing a device, and peer access.
 
 use super::{Out, export};
-use crate::error::ensure;
+use crate::config;
+use crate::error::{Result, ensure};
 use crate::machine::machine;
 
-/// HIP 6.4.
-const VERSION: i32 = 60_400_000;
+fn version() -> Result<i32> {
+    let release = machine().map(|machine| machine.release).or_else(|_| config::release())?;
+    Ok(release.packed())
+}
 
 export! {
     fn hipInit(flags: u32) {
@@ -13,12 +16,12 @@ export! {
         machine().map(drop)
     }
 
-    fn hipRuntimeGetVersion(version: Out<i32>) {
-        version.set(VERSION)
+    fn hipRuntimeGetVersion(result: Out<i32>) {
+        result.create(version)
     }
 
-    fn hipDriverGetVersion(version: Out<i32>) {
-        version.set(VERSION)
+    fn hipDriverGetVersion(result: Out<i32>) {
+        result.create(version)
     }
 
     fn hipGetDeviceCount(count: Out<i32>) {

@@ -1,6 +1,7 @@
 //! Allocations. Pointers are `u64` here, since few of them may be followed.
 
 use super::{Out, export};
+use crate::config::Sanitizer;
 use crate::error::{Result, ensure};
 use crate::machine::machine;
 use crate::memory::{Backing, Kind};
@@ -16,9 +17,33 @@ struct PointerAttributes {
     flags: u32,
 }
 
-fn allocate_pinned(size: u64) -> Result<u64> {
+fn allocate(size: u64) -> Result<u64> {
     let machine = machine()?;
     let device = machine.current()?;
+    let limit = machine.release.max_allocation(device.config.memory_bytes);
+    ensure!(
+        size <= limit,
+        OutOfMemory,
+        "{size} bytes were asked of {device}, where one allocation has at most {limit}"
+    );
+    if size == 0 { Ok(0) } else { machine.memory.allocate(device, size) }
+}
+
+fn allocate_pinned(size: u64, flags: u32) -> Result<u64> {
+    const MAPPED: u32 = 2;
+    const COHERENT: u32 = 0x4000_0000;
+    const NON_COHERENT: u32 = 0x8000_0000;
+
+    let machine = machine()?;
+    let device = machine.current()?;
+    ensure!(flags & COHERENT == 0 || flags & NON_COHERENT == 0, InvalidValue, "the flags contradict each other");
+    // A GPU caches coarse-grained memory, and sees what the host writes only after a system-scope fence.
+    let is_fine_grained = flags == 0 || flags & (COHERENT | MAPPED) != 0;
+    ensure!(
+        is_fine_grained || machine.sanitizer < Sanitizer::Strict,
+        NotSupported,
+        "PJRT_ROCM_SANITIZE=strict allows no coarse-grained pinned memory: add hipHostMallocCoherent to {flags:#x}"
+    );
     if size == 0 { Ok(0) } else { machine.memory.allocate_pinned(device, size) }
 }
 
@@ -44,21 +69,19 @@ export! {
     }
 
     fn hipMalloc(pointer: Out<u64>, size: u64) {
-        let machine = machine()?;
-        let device = machine.current()?;
-        pointer.create(|| if size == 0 { Ok(0) } else { machine.memory.allocate(device, size) })
+        pointer.create(|| allocate(size))
     }
 
     fn hipFree(pointer: u64) {
         free(pointer, Kind::Device, "hipMalloc")
     }
 
-    fn hipHostMalloc(pointer: Out<u64>, size: u64, _flags: u32) {
-        pointer.create(|| allocate_pinned(size))
+    fn hipHostMalloc(pointer: Out<u64>, size: u64, flags: u32) {
+        pointer.create(|| allocate_pinned(size, flags))
     }
 
-    fn hipHostAlloc(pointer: Out<u64>, size: u64, _flags: u32) {
-        pointer.create(|| allocate_pinned(size))
+    fn hipHostAlloc(pointer: Out<u64>, size: u64, flags: u32) {
+        pointer.create(|| allocate_pinned(size, flags))
     }
 
     fn hipHostFree(pointer: u64) {

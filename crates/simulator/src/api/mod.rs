@@ -15,7 +15,7 @@ mod transfers;
 use std::ffi::{CStr, c_char};
 
 use crate::error::{Result, Status, contain, ensure, error};
-use crate::process;
+use crate::{machine, process};
 
 /// Exports functions whose bodies give a `Result<()>`, and lists their names in `NAMES`.
 macro_rules! export {
@@ -36,8 +36,10 @@ use export;
 fn call(name: &str, body: impl FnOnce() -> Result<()>) -> Status {
     let outcome = contain(|| {
         process::check_caller()?;
+        machine::check_lasting_fault()?;
         control::injected_failure(name)?;
-        body()
+        let outcome = body();
+        machine::check_lasting_fault().and(outcome)
     });
     outcome.map_or_else(errors::remember, |()| Status::Success)
 }

@@ -28,11 +28,12 @@ const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 
 impl Facts {
     fn of(ordinal: i32) -> Result<Self> {
-        let config = &machine()?.device(ordinal)?.config;
+        let machine = machine()?;
+        let config = &machine.device(ordinal)?.config;
         let number = &config.processor["gfx".len()..];
         let (major, rest) = number.split_at(number.len() - 2);
         let major = major.parse().unwrap_or(0);
-        let is_rdna = major >= 10;
+        let is_rdna = config.is_rdna();
         Ok(Self {
             name: config.product.name,
             uuid: config.uuid(),
@@ -45,7 +46,7 @@ impl Facts {
             minor: u32::from_str_radix(&rest[..1], 16).unwrap_or(0),
             // On RDNA, HIP counts workgroup processors, which are pairs of compute units.
             multiprocessors: config.product.compute_units / if is_rdna { 2 } else { 1 },
-            integrated: config.product.integrated.into(),
+            integrated: (config.product.integrated && machine.release.reports_integrated()).into(),
             pci_bus: config.slot as u32 + 1,
         })
     }

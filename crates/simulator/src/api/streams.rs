@@ -110,7 +110,7 @@ export! {
     }
 
     fn hipEventSynchronize(event: Handle) {
-        machine()?.events.get(event)?.point().map_or(Ok(()), |point| point.synchronize())
+        machine()?.events.get(event)?.synchronize()
     }
 
     fn hipEventElapsedTime(milliseconds: Out<f32>, start: Handle, stop: Handle) {

@@ -79,6 +79,13 @@ impl Module {
             let targets: Vec<_> = objects.iter().map(CodeObject::target).collect();
             error!(NoBinaryForGpu, "code for {} cannot run on {device}", targets.join(", "))
         })?;
+        let release = machine.release;
+        ensure!(
+            !object.is_generic() || release.loads_generic_targets(),
+            NoBinaryForGpu,
+            "{release} does not know the target {}",
+            object.target()
+        );
         ensure!(
             object.version() < 6 || object.is_generic() || machine.sanitizer < Sanitizer::Strict,
             InvalidImage,
