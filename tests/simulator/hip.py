@@ -10,7 +10,8 @@ import numpy as np
 
 from pjrt_rocm import simulator
 
-VARIABLES = ["PJRT_ROCM_SIMULATE", "PJRT_ROCM_SANITIZE"] + [f"{x}_VISIBLE_DEVICES" for x in ("ROCR", "HIP", "CUDA")]
+VARIABLES = ["PJRT_ROCM_SIMULATE", "PJRT_ROCM_SANITIZE", "PJRT_ROCM_SIMULATOR_ORDER"]
+VARIABLES += [f"{x}_VISIBLE_DEVICES" for x in ("ROCR", "HIP", "CUDA")]
 NON_BLOCKING = 1
 DEFAULT_KIND = 4
 

@@ -164,7 +164,7 @@ def test_each_word_of_a_buffer_access_is_checked(gpu, target):
 
 @pytest.mark.parametrize("target", ["gfx950"])
 def test_loads_straight_into_lds(gpu, target):
-    code = "s_mov_b32 m0, 16; global_load_lds_dwordx4 v10, s[20:21]; ds_read_b32 v12, v11 offset:20"
+    code = "s_mov_b32 m0, 16; global_load_lds_dwordx4 v10, s[20:21]; s_waitcnt 0; ds_read_b32 v12, v11 offset:20"
     memory = np.arange(256, dtype=np.uint32)
     loaded = assemble(gpu, target, code, lds=2048)(16 * LANE[::-1], 16 * LANE, memory=memory)
     np.testing.assert_array_equal(loaded[2], 4 * LANE[::-1] + 1)

@@ -102,6 +102,7 @@ fn try_instruction(family: Family, disassembler: &Disassembler, instruction: &[u
         dynamic_lds_bytes: 0,
         memory: &NoMemory,
         check_races: true,
+        order: crate::Order::Ascending,
         cancel: &AtomicBool::new(false),
     };
     match kernel.map_err(|error| error.to_string())?.run(&dispatch) {

@@ -32,6 +32,8 @@ pub(crate) struct Descriptor {
     pub wants_scratch_offset: bool,
     /// How many of the work-item's ids are wanted.
     pub work_item_ids: usize,
+    /// Whether a workgroup may span the two compute units of an RDNA workgroup processor, each with its own cache.
+    pub is_wgp_mode: bool,
 }
 
 impl Descriptor {
@@ -89,6 +91,7 @@ impl Descriptor {
             wants_workgroup_info: flag(resources2, 10),
             wants_scratch_offset: flag(resources2, 0) && !family.has_architected_scratch(),
             work_item_ids: field(resources2, 11, 2).min(2) as usize + 1,
+            is_wgp_mode: family.is_rdna() && flag(resources1, 29),
         })
     }
 }

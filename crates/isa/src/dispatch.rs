@@ -7,11 +7,11 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use crate::memory::Global;
+use crate::memory::{Global, GlobalShadow, Timeline};
 use crate::startup::Startup;
 use crate::wave::{Violation, Wave};
 use crate::workgroup::{Scheduler, Workgroup, Workspace};
-use crate::{AddressSpace, Fault, FaultKind, Kernel};
+use crate::{AddressSpace, Fault, FaultKind, Kernel, Order};
 
 /// The instructions that make a thread worth starting: about half a millisecond.
 const INSTRUCTIONS_A_THREAD: u64 = 40_000;
@@ -31,9 +31,10 @@ pub struct Dispatch<'a> {
     pub arguments: &'a [u8],
     pub dynamic_lds_bytes: u32,
     pub memory: &'a dyn AddressSpace,
-    /// Whether to look for LDS races and divergent barriers, and to count bank conflicts. Bounds and lifetimes are
+    /// Whether to look for races and divergent barriers, and to count bank conflicts. Bounds and lifetimes are
     /// always checked.
     pub check_races: bool,
+    pub order: Order,
     /// Stops the dispatch soon after it is set.
     pub cancel: &'a AtomicBool,
 }
@@ -65,11 +66,15 @@ impl std::ops::AddAssign for Counters {
 impl Kernel {
     /// Executes a dispatch to its end, on the calling thread and, if it is long enough, on all cores.
     pub fn run(&self, dispatch: &Dispatch) -> Result<Counters, Box<Fault>> {
+        let startup = Startup::new(self, dispatch);
+        let workgroups = dispatch.grid.iter().map(|&count| u64::from(count)).product();
+        let can_race = workgroups > 1 || startup.waves() > 1;
         let launch = Launch {
             kernel: self,
             dispatch,
-            startup: Startup::new(self, dispatch),
-            workgroups: dispatch.grid.iter().map(|&count| u64::from(count)).product(),
+            startup,
+            shadow: (dispatch.check_races && can_race).then(|| GlobalShadow::new(dispatch.grid)),
+            workgroups,
             next: AtomicU64::new(0),
             failed: AtomicBool::new(false),
             outcome: Mutex::new(Ok(Counters::default())),
@@ -90,11 +95,17 @@ impl Kernel {
     }
 }
 
-/// A dispatch in progress. Threads take its workgroups in order, so one may wait for an earlier one.
+/// The coordinates of a workgroup, from its place in ascending order.
+pub(crate) fn workgroup_id(index: u32, [width, height, _]: [u32; 3]) -> [u32; 3] {
+    [index % width, index / width % height, index / width / height]
+}
+
+/// A dispatch in progress. Threads take its workgroups in its order, so one may wait for an earlier one.
 struct Launch<'a> {
     kernel: &'a Kernel,
     dispatch: &'a Dispatch<'a>,
     startup: Startup<'a>,
+    shadow: Option<GlobalShadow>,
     workgroups: u64,
     next: AtomicU64,
     failed: AtomicBool,
@@ -141,7 +152,8 @@ impl Launch<'_> {
         let Workspace { waves, lds } = workspace;
         waves.resize_with(waves.len().max(startup.waves()), Wave::new);
         lds.configure(kernel.static_lds_bytes() + dispatch.dynamic_lds_bytes, dispatch.check_races);
-        let global = Global::new(dispatch.memory, &startup.data);
+        let timeline = Timeline::new(kernel.descriptor.is_wgp_mode);
+        let global = Global::new(dispatch.memory, &startup.data, self.shadow.as_ref(), timeline);
         let mut scheduler = Scheduler {
             kernel,
             startup,
@@ -153,14 +165,14 @@ impl Launch<'_> {
             report_progress(counters);
             !dispatch.cancel.load(Ordering::Relaxed) && !self.failed.load(Ordering::Relaxed)
         };
-        let [width, height, _] = dispatch.grid.map(u64::from);
         loop {
-            let index = self.next.fetch_add(1, Ordering::Relaxed);
-            if index >= self.workgroups {
+            let position = self.next.fetch_add(1, Ordering::Relaxed);
+            if position >= self.workgroups {
                 return Ok(scheduler.workgroup.counters);
             }
-            let id = [index % width, index / width % height, index / width / height];
-            scheduler.run(id.map(|coordinate| coordinate as u32), &mut proceed)?;
+            let index = dispatch.order.item(position, self.workgroups) as u32;
+            scheduler.workgroup.global.timeline.start_workgroup(index);
+            scheduler.run(workgroup_id(index, dispatch.grid), dispatch.order.varied(position), &mut proceed)?;
         }
     }
 }

@@ -13,9 +13,11 @@ pub enum FaultKind {
     IllegalAccess,
     /// Two waves touched one byte of LDS with no barrier between them, and at least one wrote it.
     LdsRace,
+    /// Two waves of a launch touched one byte of global memory in no certain order, and at least one wrote it.
+    GlobalRace,
     /// Not every work-item of a workgroup reached the same barrier.
     DivergentBarrier,
-    /// An instruction used a register whose load had not been waited for, on some path to it.
+    /// An instruction relied on a load, or a barrier on a store to LDS, that had not been waited for.
     MissingWait,
     /// An instruction, or a use of one, that the simulator lacks.
     Unsupported,
@@ -31,6 +33,7 @@ impl fmt::Display for FaultKind {
             Self::UseAfterFree => "use after free",
             Self::IllegalAccess => "illegal access",
             Self::LdsRace => "LDS race",
+            Self::GlobalRace => "device memory race",
             Self::DivergentBarrier => "divergent barrier",
             Self::MissingWait => "missing wait",
             Self::Unsupported => "unsupported instruction",

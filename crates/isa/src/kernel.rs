@@ -66,7 +66,7 @@ pub struct Kernel {
 
 impl Kernel {
     /// Decodes the kernel whose 64-byte descriptor, the symbol `NAME.kd`, is at offset `descriptor` of the image.
-    /// With `check_waits`, an instruction that may use a register before its load has been waited for is a fault.
+    /// With `check_waits`, an instruction that relies on an access which may not have been waited for is a fault.
     pub fn decode(
         family: Family,
         image: Image,
@@ -91,10 +91,7 @@ impl Kernel {
         };
         let mut effects = listing.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
         if check_waits {
-            for (index, load) in waits::early_uses(&listing, family) {
-                let detail = format!("`{}` at {:#x} may not have delivered its result yet", load.text, load.offset);
-                effects[index] = Some(failing(FaultKind::MissingWait, detail));
-            }
+            waits::add_checks(&listing, family, &mut effects);
         }
         let code = skipping_idle(effects);
         let entry = listing.partition_point(|line| line.offset < descriptor.entry);

@@ -2,7 +2,7 @@
 //!
 //! [`Kernel::decode`] turns each instruction of a kernel into a closure with every operand resolved, and
 //! [`Kernel::run`] executes one dispatch of it. This crate knows nothing of HIP, ELF or LLVM's libraries: the caller
-//! lends it a disassembler and an address space.
+//! lends it a disassembler and an address space, and calls it in the default floating-point environment.
 
 #[cfg(test)]
 mod coverage;
@@ -16,6 +16,7 @@ mod kernel;
 mod matrix;
 mod memory;
 mod minifloat;
+mod order;
 mod registers;
 mod scalar;
 mod simd;
@@ -30,4 +31,5 @@ pub use family::Family;
 pub use fault::{Fault, FaultKind};
 pub use kernel::{DecodeError, Disassemble, Image, Kernel};
 pub use memory::{AddressSpace, Region, RegionKind};
+pub use order::Order;
 pub use simd::allow_avx2;

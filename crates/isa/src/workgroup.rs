@@ -4,6 +4,7 @@ use crate::dispatch::Counters;
 use crate::fault::{Fault, FaultKind};
 use crate::kernel::{Kernel, Slot, index_at};
 use crate::memory::{Global, Lds};
+use crate::order::Order;
 use crate::startup::Startup;
 use crate::wave::{Stop, Violation, Wave};
 
@@ -42,7 +43,12 @@ pub(crate) struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     /// Runs a workgroup to its end. `proceed` is asked between turns, and stops it by answering false.
-    pub fn run(&mut self, id: [u32; 3], proceed: &mut dyn FnMut(&Counters) -> bool) -> Result<(), Box<Fault>> {
+    pub fn run(
+        &mut self,
+        id: [u32; 3],
+        mut order: Order,
+        proceed: &mut dyn FnMut(&Counters) -> bool,
+    ) -> Result<(), Box<Fault>> {
         self.workgroup.lds.start_workgroup();
         for (wave, index) in self.waves.iter_mut().zip(0..) {
             self.startup.start(wave, id, index);
@@ -50,14 +56,20 @@ impl Scheduler<'_> {
         let mut states = [State::Running; 32];
         let states = &mut states[..self.waves.len()];
         loop {
-            for (wave, state) in self.waves.iter_mut().zip(&mut *states).filter(|(_, state)| **state == State::Running)
-            {
+            order = order.varied(1);
+            let count = states.len() as u64;
+            for position in 0..count {
+                let index = order.item(position, count) as usize;
+                if states[index] != State::Running {
+                    continue;
+                }
+                let wave = &mut self.waves[index];
                 if !proceed(&self.workgroup.counters) {
                     let detail = "the dispatch was stopped".into();
                     let violation = Violation { kind: FaultKind::Cancelled, lane: 0, detail };
                     return Err(self.kernel.fault(id, wave.index, wave.pc, violation));
                 }
-                *state = self
+                states[index] = self
                     .kernel
                     .take_turn(wave, &mut self.workgroup)
                     .map_err(|violation| self.kernel.fault(id, wave.index, wave.stopped_at, *violation))?;
@@ -70,6 +82,7 @@ impl Scheduler<'_> {
                 self.check_barrier(id, states, first)?;
             }
             self.workgroup.lds.pass_barrier();
+            self.workgroup.global.timeline.pass_barrier();
             states.iter_mut().filter(|state| **state == State::AtBarrier).for_each(|state| *state = State::Running);
         }
     }

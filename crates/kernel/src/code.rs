@@ -309,6 +309,25 @@ impl Kernel {
         shared.map(|memory| memory.bytes.next_multiple_of(16)).sum()
     }
 
+    /// Whether a barrier can follow a write to device memory.
+    pub(crate) fn writes_before_barrier(&self) -> bool {
+        let mut has_written = false;
+        for outer in &self.body {
+            let mut has_barrier = false;
+            // Whatever is nested may be in a loop, so its order does not count.
+            outer.walk(&mut |stmt| {
+                has_barrier |= matches!(stmt, Stmt::Barrier);
+                if let Some((access, true)) = self.access(stmt) {
+                    has_written |= self.memories[access.buffer.memory].space != Space::Shared;
+                }
+            });
+            if has_written && has_barrier {
+                return true;
+            }
+        }
+        false
+    }
+
     /// The memory that a statement itself touches, and whether it writes there.
     pub(crate) fn access<'a>(&'a self, stmt: &'a Stmt) -> Option<(&'a Access, bool)> {
         match stmt {

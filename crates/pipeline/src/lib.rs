@@ -94,11 +94,11 @@ pub fn parse_targets(list: &str) -> Result<Vec<TargetId>> {
     list.split(',').map(parse).collect()
 }
 
-/// Runs `work` where it can recurse deeply, and turns a panic into an error.
+/// Runs `work` where it can recurse deeply and fold constants by IEEE's rules, and turns a panic into an error.
 fn on_big_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("pjrt-rocm-compile".into()).stack_size(STACK_BYTES);
-        let running = thread.spawn_scoped(scope, work);
+        let running = thread.spawn_scoped(scope, || float_env::with_default(work));
         let running =
             running.map_err(|error| Error::Unavailable(format!("cannot start a thread to compile on: {error}")))?;
         running.join().unwrap_or_else(|panic| Err(Error::from_panic(panic)))

@@ -3,6 +3,8 @@
 use std::env;
 use std::fmt::Write;
 
+pub use isa::Order;
+
 use crate::error::{Result, ensure, error};
 use crate::products::{self, Features, PRODUCTS, Product};
 use crate::release::Release;
@@ -20,20 +22,12 @@ pub struct Config {
     pub release: Release,
 }
 
-/// The order in which the workgroups of a launch, and the waves of a workgroup, run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Ascending,
-    Reversed,
-    Shuffled { seed: u64 },
-}
-
 /// Each level adds checks to the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sanitizer {
     /// Bounds and lifetimes.
     Memory,
-    /// LDS races, divergent barriers and missing waits.
+    /// Races, divergent barriers and missing waits.
     Races,
     /// What works, but not on every ROCm or beside other libraries: blocking streams, coarse-grained pinned memory,
     /// and code object version 6.

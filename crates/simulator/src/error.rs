@@ -86,9 +86,9 @@ macro_rules! ensure {
 
 pub(crate) use {ensure, error};
 
-/// Turns a panic into an error.
+/// Runs a call or a stream's work in the default floating-point environment, and turns a panic into an error.
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+    panic::catch_unwind(AssertUnwindSafe(|| float_env::with_default(work))).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(error!(Unknown, "internal error in the simulator: {}", text.unwrap_or("a panic")))
     })

@@ -120,6 +120,7 @@ impl Launch {
             dynamic_lds_bytes: self.dynamic_lds_bytes,
             memory: &DeviceView::new(&machine.memory, device),
             check_races: machine.sanitizer >= Sanitizer::Races,
+            order: machine.order,
             cancel: &process::EXITING,
         };
         let done = kernel.run(&dispatch).map_err(|fault| {

@@ -15,6 +15,7 @@ pub(super) struct Atomic {
     update: Update,
     pub bytes: usize,
     pub is_float: bool,
+    pub is_swap: bool,
     pub is_compare_and_swap: bool,
     /// The rows of the operands. For a compare-and-swap: the new value, then the expected one.
     pub operands: [u16; 2],
@@ -84,7 +85,8 @@ impl Atomic {
         let update = update(stem, &ty).ok_or(UNKNOWN)?;
         let bytes = if ty.ends_with("64") { 8 } else { 4 };
         let (is_float, is_compare_and_swap) = (ty.contains('f'), stem.starts_with("cmp"));
-        Ok(Self { update, bytes, is_float, is_compare_and_swap, operands: [row; 2], result })
+        let is_swap = matches!(stem, "swap" | "wrxchg" | "storexchg");
+        Ok(Self { update, bytes, is_float, is_swap, is_compare_and_swap, operands: [row; 2], result })
     }
 
     /// For global memory, where a second operand follows the first in one run of `registers` registers.

@@ -69,14 +69,15 @@ struct Access {
 
 pub(crate) fn decode(syntax: &mut Syntax, site: &Site) -> Decoded {
     let name = &syntax.mnemonic["buffer_".len()..];
-    let returns = take_cache_policy(syntax) && name.starts_with("atomic");
+    let policy = take_cache_policy(syntax);
+    let returns = policy.returns && name.starts_with("atomic");
     let (is_indexed, has_offset, into_lds) = (syntax.flag("idxen"), syntax.flag("offen"), syntax.flag("lds"));
     let constant = syntax.integer("offset").unwrap_or(0) as u32;
     let [data @ .., vector, resource, scalar_offset] = &syntax.operands[..] else { return Err(UNKNOWN.into()) };
     let (data, is_load) = (data.first(), name.starts_with("load"));
     let result = data.filter(|_| is_load && !into_lds || returns);
     let access = Access {
-        transfer: flat::transfer(name, data.filter(|_| !is_load), result, site.family)?,
+        transfer: flat::transfer(name, data.filter(|_| !is_load), result, policy, site.family)?,
         resource: resource.scalar()?,
         index_row: is_indexed.then(|| vector.row()).transpose()?,
         offset_row: has_offset.then(|| vector.row().map(|row| row + u16::from(is_indexed))).transpose()?,

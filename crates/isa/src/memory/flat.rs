@@ -4,7 +4,7 @@ use super::atomic::Atomic;
 use super::banks::Banks;
 use super::global::{self, Addresses};
 use super::transfer::{Shape, Transfer};
-use super::{PRIVATE_APERTURE, SHARED_APERTURE, lds, scratch, take_cache_policy};
+use super::{CachePolicy, PRIVATE_APERTURE, SHARED_APERTURE, lds, scratch, take_cache_policy};
 use crate::decode::{Decoded, Site, UNKNOWN};
 use crate::family::Family;
 use crate::registers::{TRANSIT, lanes_of};
@@ -40,12 +40,18 @@ pub(super) fn transfer(
     name: &str,
     data: Option<&Operand>,
     result: Option<&Operand>,
+    policy: CachePolicy,
     family: Family,
 ) -> Result<Transfer, String> {
     let result = result.map(Operand::row).transpose()?;
+    let parse = |name| {
+        let mut shape = Shape::parse(name)?;
+        shape.is_coherent = policy.is_coherent;
+        Ok::<_, String>(shape)
+    };
     let transfer = match (name.split_once('_').ok_or(UNKNOWN)?, data) {
-        (("load", shape), None) => Transfer::Load { row: result.unwrap_or(TRANSIT), shape: Shape::parse(shape)? },
-        (("store", shape), Some(data)) => Transfer::Store { row: data.row()?, shape: Shape::parse(shape)? },
+        (("load", shape), None) => Transfer::Load { row: result.unwrap_or(TRANSIT), shape: parse(shape)? },
+        (("store", shape), Some(data)) => Transfer::Store { row: data.row()?, shape: parse(shape)? },
         (("atomic", name), Some(data)) => {
             let flushes = matches!(family, Family::Gfx908 | Family::Gfx90a);
             Transfer::Atomic(Atomic::parse(name, data.row()?, result)?.in_global_memory(name, data.count(), flushes))
@@ -57,7 +63,8 @@ pub(super) fn transfer(
 
 pub(crate) fn decode(syntax: &mut Syntax, site: &Site) -> Decoded {
     let (segment, name) = syntax.mnemonic.split_once('_').ok_or(UNKNOWN)?;
-    let returns = take_cache_policy(syntax) && name.starts_with("atomic");
+    let policy = take_cache_policy(syntax);
+    let returns = policy.returns && name.starts_with("atomic");
     let into_lds = syntax.flag("lds") || name.starts_with("load_lds");
     let constant = syntax.integer("offset").unwrap_or(0) as u64;
 
@@ -68,7 +75,7 @@ pub(crate) fn decode(syntax: &mut Syntax, site: &Site) -> Decoded {
     let data = (!is_load).then(|| operands.next()).flatten();
     let base = Uniform::new(operands.next().unwrap_or(&Value::Off.into()), f64::to_bits)?;
     let address = Address { constant, base, row: vector.row().ok(), is_double: vector.count() == 2 };
-    let transfer = transfer(&name.replace("_lds", ""), data, result, site.family)?;
+    let transfer = transfer(&name.replace("_lds", ""), data, result, policy, site.family)?;
 
     let banks = Banks::of(site.family);
     let access: fn(&mut Workgroup, &mut Wave, &Transfer, &Addresses, Banks) -> Step = match segment {

@@ -2,7 +2,9 @@
 
 use std::ptr;
 
+use super::global_races::{Access, Footprint, GlobalShadow, kind_of};
 use super::sectors::{run_traffic, scattered_traffic};
+use super::timeline::{Stamp, Timeline};
 use super::transfer::{Places, Shape, Transfer};
 use super::{AddressSpace, DISPATCH_DATA, Region, RegionKind};
 use crate::fault::FaultKind;
@@ -22,6 +24,11 @@ pub(crate) struct Global<'a> {
     /// The regions used last, the oldest at `next_replaced`.
     recent: [Region; 16],
     next_replaced: usize,
+    /// Present if races are looked for.
+    shadow: Option<&'a GlobalShadow>,
+    pub timeline: Timeline,
+    /// That of the instruction being checked.
+    footprint: Footprint,
 }
 
 impl Region {
@@ -48,8 +55,49 @@ impl Region {
 }
 
 impl<'a> Global<'a> {
-    pub fn new(space: &'a dyn AddressSpace, dispatch_data: &'a [u8]) -> Self {
-        Self { space, dispatch_data, recent: [NO_REGION; 16], next_replaced: 0 }
+    pub fn new(
+        space: &'a dyn AddressSpace,
+        dispatch_data: &'a [u8],
+        shadow: Option<&'a GlobalShadow>,
+        timeline: Timeline,
+    ) -> Self {
+        let footprint = Footprint::default();
+        Self { space, dispatch_data, recent: [NO_REGION; 16], next_replaced: 0, shadow, timeline, footprint }
+    }
+
+    /// If a transfer is to be checked for races, empties the footprint for it and tells how.
+    #[inline(always)]
+    fn start_check(&mut self, wave: u32, transfer: &Transfer) -> Option<(&'a GlobalShadow, Stamp)> {
+        let shadow = self.shadow?;
+        let stamp = self.timeline.stamp(wave, kind_of(transfer)?)?;
+        self.footprint.clear();
+        Some((shadow, stamp))
+    }
+
+    /// Carries out a transfer unless it races.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Transfer::apply`].
+    #[inline(always)]
+    unsafe fn apply(&mut self, wave: &mut Wave, transfer: &Transfer, addresses: &Addresses, places: &Places) -> Step {
+        let Some((shadow, stamp)) = self.start_check(wave.index, transfer) else {
+            // SAFETY: the caller vouches for the places.
+            return unsafe { transfer.apply(wave, places) };
+        };
+        let bytes = transfer.bytes();
+        match places {
+            Places::Run(_) => self.footprint.add(addresses[0], bytes * wave.lanes, wave.all_lanes),
+            Places::Scattered { lanes, .. } => self.footprint.add_lanes(addresses, bytes, *lanes),
+        }
+        let repeats = |lane: usize, index: usize| {
+            // SAFETY: the caller vouches for the place.
+            transfer.stored_byte(wave, lane, index) == Some(unsafe { places.of(lane, bytes).add(index).read() })
+        };
+        let access = Access { transfer, stamp, addresses, repeats: &repeats };
+        let _locks = shadow.record(&self.footprint, &access, &self.timeline)?;
+        // SAFETY: the caller vouches for the places.
+        unsafe { transfer.apply(wave, places) }
     }
 
     /// The region that holds an address or, if none does, the nearest one below it.
@@ -111,7 +159,7 @@ impl Workgroup<'_> {
 
     /// A scalar load into `words`, which has room for `shape`.
     #[inline(always)]
-    pub(super) fn load_uniform(&mut self, address: u64, shape: Shape, words: &mut [u32]) -> Step {
+    pub(super) fn load_uniform(&mut self, wave: u32, address: u64, shape: Shape, words: &mut [u32]) -> Step {
         let transfer = Transfer::Load { row: 0, shape };
         if address & (shape.bytes.min(4) as u64 - 1) != 0 {
             let detail = format!("{} at {address:#x} is misaligned for the scalar cache", transfer.describe());
@@ -124,6 +172,13 @@ impl Workgroup<'_> {
         let needed = if piece >= shape.bytes.min(8) { (shape.bytes - 1) / piece * piece + 1 } else { shape.bytes };
         if !region.allows(&transfer) || !region.holds(address, needed) {
             return Err(refusal(&region, address, &transfer, 0));
+        }
+        if region.kind != RegionKind::ReadOnly
+            && let Some((shadow, stamp)) = self.global.start_check(wave, &transfer)
+        {
+            self.global.footprint.add(address, needed, 1);
+            let access = Access { transfer: &transfer, stamp, addresses: &[address], repeats: &|_, _| false };
+            shadow.record(&self.global.footprint, &access, &self.global.timeline)?;
         }
         let present = (region.address + region.size - address).min(shape.bytes.min(4 * words.len()) as u64) as usize;
         if present < 4 * words.len() {
@@ -159,7 +214,7 @@ vectorized! {
         {
             workgroup.count_traffic(&region, transfer, run_traffic(first, bytes * wave.lanes));
             // SAFETY: the region holds the whole run, and allows the transfer.
-            return unsafe { transfer.apply(wave, &Places::Run(region.pointer(first))) };
+            return unsafe { workgroup.global.apply(wave, transfer, addresses, &Places::Run(region.pointer(first))) };
         }
         let mut pointers = [ptr::null_mut(); 64];
         for lane in lanes_of(lanes) {
@@ -170,7 +225,8 @@ vectorized! {
         }
         let traffic = scattered_traffic(lanes_of(lanes).map(|lane| addresses[lane]), bytes);
         workgroup.count_traffic(&region, transfer, traffic);
+        let places = Places::Scattered { pointers: &pointers, lanes };
         // SAFETY: each lane's bytes are in a region that allows the transfer.
-        unsafe { transfer.apply(wave, &Places::Scattered { pointers: &pointers, lanes }) }
+        unsafe { workgroup.global.apply(wave, transfer, addresses, &places) }
     }
 }

@@ -3,7 +3,8 @@
 use std::ptr;
 
 use super::banks::{Banks, Conflicts};
-use super::races::Shadow;
+use super::lds_loads::{Destination, LdsLoads};
+use super::lds_races::Shadow;
 use super::transfer::{Places, Shape, Transfer};
 use crate::fault::FaultKind;
 use crate::registers::{M0, POISON, Row, TRANSIT, lanes_of};
@@ -21,6 +22,7 @@ pub(crate) struct Lds {
     is_checked: bool,
     shadow: Shadow,
     conflicts: Conflicts,
+    pub(super) loads: LdsLoads,
 }
 
 /// What the checks look at.
@@ -43,11 +45,13 @@ impl Lds {
 
     pub fn start_workgroup(&mut self) {
         self.memory.fill(POISONED);
+        self.loads.start_workgroup();
         self.pass_barrier();
     }
 
     pub fn pass_barrier(&mut self) {
         self.shadow.forget();
+        self.loads.pass_barrier();
     }
 }
 
@@ -82,6 +86,9 @@ vectorized! {
                 let present = memory[offset / 8].to_ne_bytes()[offset % 8];
                 transfer.stored_byte(wave, lane, offset - offsets[lane] as usize) == Some(present)
             };
+            if !lds.loads.is_empty() && transfer.reads() {
+                lds.loads.check(&access, [lowest, highest])?;
+            }
             lds.shadow.record(&access, [lowest, highest], &repeats)?;
             workgroup.counters.lds_bank_conflicts += lds.conflicts.count(banks, &access, lowest, wave.halves());
         }
@@ -111,5 +118,7 @@ pub(super) fn store_transit(
     let shape = Shape::plain(loaded.max(4));
     let (first, stride) = ((wave.word(M0) & 0x3ffff).wrapping_add(offset), shape.bytes.next_power_of_two());
     let offsets = std::array::from_fn(|lane| first.wrapping_add((lane * stride) as u32));
+    let destination = Destination { first: first as usize, stride, bytes: shape.bytes, lanes: wave.exec() };
+    workgroup.lds.loads.start(wave.index, destination);
     access(workgroup, wave, &Transfer::Store { row: TRANSIT, shape }, &offsets, wave.exec(), banks)
 }

@@ -9,18 +9,23 @@ pub(crate) mod buffer;
 pub(crate) mod ds;
 pub(crate) mod flat;
 mod global;
+mod global_races;
 mod lds;
-mod races;
+mod lds_loads;
+mod lds_races;
 pub(crate) mod scalar;
 mod scratch;
 mod sectors;
 mod space;
+mod timeline;
 mod transfer;
 pub(crate) mod waits;
 
 pub(crate) use global::Global;
+pub(crate) use global_races::GlobalShadow;
 pub(crate) use lds::Lds;
 pub use space::{AddressSpace, Region, RegionKind};
+pub(crate) use timeline::Timeline;
 
 use crate::syntax::Syntax;
 
@@ -31,11 +36,21 @@ pub(crate) const PRIVATE_APERTURE: u64 = 2 << 48;
 /// Where the dispatch packet and the kernel's arguments are.
 pub(crate) const DISPATCH_DATA: u64 = 3 << 48;
 
-/// Consumes the modifiers that steer the caches, and tells whether they ask an atomic for the old value.
-fn take_cache_policy(syntax: &mut Syntax) -> bool {
-    for name in ["slc", "dlc", "scc", "sc1", "nt", "nv", "scope"] {
+/// What the modifiers that steer the caches say about an access.
+#[derive(Clone, Copy)]
+struct CachePolicy {
+    /// An atomic gives the old value.
+    returns: bool,
+    /// A load or a store goes past the nearest cache, as atomic and volatile ones do.
+    is_coherent: bool,
+}
+
+fn take_cache_policy(syntax: &mut Syntax) -> CachePolicy {
+    for name in ["dlc", "scc", "nt", "nv"] {
         syntax.take(name);
     }
     let hint = syntax.take("th").unwrap_or_default();
-    syntax.flag("glc") | syntax.flag("sc0") | hint.ends_with("RETURN")
+    let [glc, slc, sc0, sc1, has_scope] = ["glc", "slc", "sc0", "sc1", "scope"].map(|name| syntax.flag(name));
+    // Together, `glc` and `slc` only say that the data will not be used again.
+    CachePolicy { returns: glc || sc0 || hint.ends_with("RETURN"), is_coherent: glc && !slc || sc0 || sc1 || has_scope }
 }

@@ -9,8 +9,8 @@ use crate::syntax::Syntax;
 
 pub(crate) fn decode(syntax: &mut Syntax) -> Decoded {
     let (prefix, shape) = syntax.mnemonic.split_once("load_").ok_or(UNKNOWN)?;
-    let shape = Shape::parse(shape)?;
-    take_cache_policy(syntax);
+    let mut shape = Shape::parse(shape)?;
+    shape.is_coherent = take_cache_policy(syntax).is_coherent;
     let constant = syntax.integer("offset").unwrap_or(0) as u64;
     let [destination, base, offset] = syntax.exactly()?;
     let (destination, base, offset) =
@@ -19,7 +19,7 @@ pub(crate) fn decode(syntax: &mut Syntax) -> Decoded {
     if prefix == "s_" {
         return Ok(Box::new(move |wave, workgroup| {
             let address = wave.double(base).wrapping_add(offset.read(wave)).wrapping_add(constant);
-            workgroup.load_uniform(address, shape, &mut wave.scalars[destination.clone()])
+            workgroup.load_uniform(wave.index, address, shape, &mut wave.scalars[destination.clone()])
         }));
     }
     Ok(Box::new(move |wave, workgroup| {
@@ -31,6 +31,10 @@ pub(crate) fn decode(syntax: &mut Syntax) -> Decoded {
             (size.saturating_sub(offset) as usize).min(shape.bytes) / shape.bytes.min(4) * shape.bytes.min(4);
         let (loaded, beyond) = wave.scalars[destination.clone()].split_at_mut(in_range.bytes.div_ceil(4));
         beyond.fill(0);
-        if loaded.is_empty() { Ok(()) } else { workgroup.load_uniform(resource.base + offset, in_range, loaded) }
+        if loaded.is_empty() {
+            Ok(())
+        } else {
+            workgroup.load_uniform(wave.index, resource.base + offset, in_range, loaded)
+        }
     }))
 }

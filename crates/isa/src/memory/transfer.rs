@@ -14,11 +14,13 @@ pub(super) struct Shape {
     is_signed: bool,
     /// For a `d16` form, the first bit of the half that it uses.
     half: Option<u32>,
+    /// Whether it goes past the nearest cache, as atomic and volatile accesses do.
+    pub is_coherent: bool,
 }
 
 impl Shape {
     pub fn plain(bytes: usize) -> Self {
-        Self { bytes, is_signed: false, half: None }
+        Self { bytes, is_signed: false, half: None, is_coherent: false }
     }
 
     /// From the end of a mnemonic, such as `dwordx2`, `ubyte_d16_hi` or `d16_hi_u8`.
@@ -69,6 +71,17 @@ pub(super) enum Places<'a> {
     },
 }
 
+impl Places<'_> {
+    /// Where a lane's `bytes` bytes are.
+    #[inline(always)]
+    pub fn of(&self, lane: usize, bytes: usize) -> *mut u8 {
+        match self {
+            Self::Run(first) => first.wrapping_add(lane * bytes),
+            Self::Scattered { pointers, .. } => pointers[lane],
+        }
+    }
+}
+
 impl Transfer {
     #[inline(always)]
     pub fn bytes(&self) -> usize {
@@ -99,8 +112,8 @@ impl Transfer {
     /// One word of a load or a store of several.
     pub fn word(&self, index: u16) -> Self {
         match *self {
-            Self::Load { row, .. } => Self::Load { row: row + index, shape: Shape::plain(4) },
-            Self::Store { row, .. } => Self::Store { row: row + index, shape: Shape::plain(4) },
+            Self::Load { row, shape } => Self::Load { row: row + index, shape: Shape { bytes: 4, ..shape } },
+            Self::Store { row, shape } => Self::Store { row: row + index, shape: Shape { bytes: 4, ..shape } },
             atomic => atomic,
         }
     }
@@ -134,10 +147,7 @@ impl Transfer {
         };
         let lanes = if let Places::Scattered { lanes, .. } = places { *lanes } else { wave.all_lanes };
         for lane in lanes_of(lanes) {
-            let pointer = match places {
-                Places::Run(first) => first.wrapping_add(lane * atomic.bytes),
-                Places::Scattered { pointers, .. } => pointers[lane],
-            };
+            let pointer = places.of(lane, atomic.bytes);
             if pointer.addr() & (atomic.bytes - 1) != 0 {
                 return Err(Stop::fault(
                     FaultKind::IllegalAccess,

@@ -12,6 +12,9 @@ use crate::registers::{M0, MODE, VCC, low_bits};
 use crate::syntax::Syntax;
 use crate::wave::{Instruction, Stop, Wave, failing, mode};
 
+/// RDNA's waits for stores. Compilers wait for all stores or for none, so the count is not looked at.
+const STORE_WAITS: [&str; 4] = ["s_waitcnt_vscnt", "s_wait_storecnt", "s_wait_storecnt_dscnt", "s_wait_idle"];
+
 /// The offset that a relative branch leads to.
 pub(crate) fn branch_target(line: &Line) -> u64 {
     line.offset.wrapping_add_signed(4 + 4 * i64::from(line.word as i16))
@@ -39,7 +42,7 @@ pub(crate) fn does_nothing(mnemonic: &str, site: &Site) -> bool {
         // A wave counts as arrived only when it waits, which is one of the orders that a split barrier allows.
         "s_barrier_signal" => site.line.text.ends_with(" -1"),
         // Every instruction completes before the next starts. `memory::waits` looks for the waits that are missing.
-        _ if mnemonic.starts_with("s_wait") => true,
+        _ if mnemonic.starts_with("s_wait") => !STORE_WAITS.contains(&mnemonic),
         "s_nop" | "v_nop" | "ds_nop" | "s_delay_alu" | "s_clause" | "s_setprio" | "s_version" | "s_wakeup" => true,
         "s_incperflevel" | "s_decperflevel" | "s_icache_inv" | "v_pipeflush" => true,
         _ => mnemonic.contains("prefetch"),
@@ -53,8 +56,9 @@ pub(crate) fn without_operands(mnemonic: &str, site: &Site) -> Option<Decoded> {
     Some(Ok(match mnemonic {
         "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "buffer_wbl2" | "buffer_invl2" | "buffer_inv" | "buffer_gl0_inv"
         | "buffer_gl1_inv" | "global_inv" | "global_wb" | "global_wbinv" | "s_dcache_inv" | "s_dcache_inv_vol"
-        | "s_dcache_wb" | "s_dcache_wb_vol" | "s_gl1_inv" => Box::new(|_, _| {
-            fence(Ordering::SeqCst);
+        | "s_dcache_wb" | "s_dcache_wb_vol" | "s_gl1_inv" => cache_control(mnemonic, site),
+        _ if STORE_WAITS.contains(&mnemonic) => Box::new(|wave, workgroup| {
+            workgroup.global.timeline.wait_for_stores(wave.index);
             Ok(())
         }),
         "s_endpgm" => Box::new(|_, _| Err(Stop::End)),
@@ -76,6 +80,23 @@ pub(crate) fn without_operands(mnemonic: &str, site: &Site) -> Option<Decoded> {
         "s_set_gpr_idx_off" => set_mode(mode::INDEX_VGPRS, Uniform::constant(0)),
         _ => return None,
     }))
+}
+
+/// An instruction that writes a cache back or invalidates it. There are no caches, but it shows where a fence was.
+fn cache_control(mnemonic: &str, site: &Site) -> Instruction {
+    let is_device_wide = ["sc1", "SCOPE_DEV", "SCOPE_SYS"].iter().any(|scope| site.line.text.contains(scope));
+    let acquires = match mnemonic {
+        "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "buffer_invl2" | "buffer_gl1_inv" => true,
+        "buffer_inv" | "global_inv" | "global_wbinv" => is_device_wide,
+        _ => false,
+    };
+    Box::new(move |_, workgroup| {
+        fence(Ordering::SeqCst);
+        if acquires {
+            workgroup.global.timeline.acquire();
+        }
+        Ok(())
+    })
 }
 
 fn set_mode(field: u32, value: Uniform) -> Instruction {

@@ -1,11 +1,12 @@
 //! The intrinsics of LLVM's AMDGPU backend.
 
-use target::{Call, MatrixInstruction};
+use target::{Call, Family, MatrixInstruction};
 
 use super::{Dialect, Operand, Printer};
 use crate::{Kernel, Scalar, Unary};
 
 pub struct Amdgpu {
+    pub family: Family,
     pub wave_size: u32,
 }
 
@@ -29,14 +30,44 @@ const UNUSED_INPUTS: [&str; 16] = [
     "workitem-id-z",
 ];
 
+/// LLVM hoists no load out of a loop past a call that might not return.
+const RETURNS: &str = "nounwind willreturn";
+
 fn int(value: u32) -> Operand {
     Operand::int(Scalar::I32, value.into())
+}
+
+fn wait(out: &mut Printer, intrinsic: &str, counts: Operand) {
+    out.declare(format_args!("void @llvm.amdgcn.s.{intrinsic}({})", counts.ty));
+    out.line(format_args!("call void @llvm.amdgcn.s.{intrinsic}({counts}) {RETURNS}"));
 }
 
 impl Amdgpu {
     fn lane(&self, out: &mut Printer) -> Operand {
         let thread = self.thread(out);
         out.define(Scalar::I32, format_args!("and {thread}, {}", self.wave_size - 1))
+    }
+
+    /// Waits for the writes that a barrier makes visible, but for no load from device memory. A release fence should
+    /// do that, but LLVM 22 can drop its waits in a loop, and never drops these.
+    fn wait_for_writes(&self, out: &mut Printer) {
+        // The constants leave the counters other than `lgkmcnt` at their highest.
+        match self.family {
+            Family::Gfx12 => wait(out, "wait.dscnt", Operand::int(Scalar::I16, 0)),
+            Family::Gfx11 => wait(out, "waitcnt", int(0xfc07)),
+            _ => wait(out, "waitcnt", int(0xc07f)),
+        }
+        if !out.writes_before_barrier {
+            return;
+        }
+        // A workgroup of gfx9 has one cache, which serves it in order. One of RDNA has two.
+        match self.family {
+            Family::Gfx10 | Family::Gfx11 => {
+                out.line(format_args!(r#"call void asm sideeffect "s_waitcnt_vscnt null, 0", ""() {RETURNS}"#));
+            }
+            Family::Gfx12 => wait(out, "wait.storecnt", Operand::int(Scalar::I16, 0)),
+            _ => {}
+        }
     }
 }
 
@@ -86,6 +117,7 @@ impl Dialect for Amdgpu {
     fn barrier(&self, out: &mut Printer) {
         out.declare("void @llvm.amdgcn.s.barrier()");
         out.line("fence syncscope(\"workgroup\") release");
+        self.wait_for_writes(out);
         out.line("call void @llvm.amdgcn.s.barrier()");
         out.line("fence syncscope(\"workgroup\") acquire");
     }

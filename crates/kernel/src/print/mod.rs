@@ -55,7 +55,7 @@ pub fn dialect(target: &Target) -> Box<dyn Dialect> {
     match target.family {
         #[cfg(feature = "nvptx")]
         target::Family::Nvidia => Box::new(nvptx::Nvptx),
-        _ => Box::new(Amdgpu { wave_size: target.wave_size }),
+        _ => Box::new(Amdgpu { family: target.family, wave_size: target.wave_size }),
     }
 }
 
@@ -101,6 +101,8 @@ pub struct Printer<'a> {
     dialect: &'a dyn Dialect,
     /// Whether the kernel is one of several in a dispatch, and is told the number of its workgroup.
     is_part: bool,
+    /// Whether a barrier may have to make writes to device memory visible.
+    writes_before_barrier: bool,
     body: String,
     declarations: BTreeSet<String>,
     next: usize,
@@ -117,6 +119,7 @@ impl<'a> Printer<'a> {
             kernel,
             dialect,
             is_part,
+            writes_before_barrier: kernel.writes_before_barrier(),
             body: String::new(),
             declarations: BTreeSet::new(),
             next: 0,
