@@ -5,7 +5,7 @@ mod combine;
 mod groups;
 
 use ir::{
-    BinaryOp, Builder, Collective, CollectiveKind, DType, Exchange, Graph, Literal, Op, Spmd, TensorType, Value, Values,
+    BinaryOp, Builder, Collective, CollectiveKind, DType, Exchange, Graph, Literal, Op, Region, Spmd, TensorType, Value, Values,
 };
 
 pub(crate) use self::agree::agree;
@@ -140,12 +140,16 @@ fn apply(b: &mut Builder, combine: &Graph, x: Value, y: Value) -> Result<Value> 
     Ok(results.ok_or_else(|| Error::Unimplemented("a collective whose region is not elementwise".into()))?[0])
 }
 
+/// The combiner that accumulates in `F32`, if this one is a plain operation on narrower floats.
+fn widened(b: &mut Builder, combine: &Graph, dtype: DType) -> Option<Region> {
+    combine.as_binary().filter(|_| dtype.is_float() && dtype.bits() < 32).map(|op| b.combiner(op, DType::F32))
+}
+
 /// Combines the rows one after another, so that the order of rounding is the same on every target.
 fn reduce_rows(b: &mut Builder, rows: Value, combine: &Graph) -> Result<Value> {
     b.status()?;
     let TensorType { dtype, shape } = b.ty(rows).clone();
-    let widened =
-        combine.as_binary().filter(|_| dtype.is_float() && dtype.bits() < 32).map(|op| b.combiner(op, DType::F32));
+    let widened = widened(b, combine, dtype);
     let rows = if widened.is_some() { b.convert(rows, DType::F32) } else { rows };
     let mut total = b.slice_dim(rows, 0, 0..1);
     for member in 1..shape[0] {
@@ -177,15 +181,19 @@ fn all_reduce(b: &mut Builder, x: Value, combine: &Graph, groups: &Groups, size:
 /// Exchanges take groups of one size, so here every device receives from each member of its group in turn.
 fn uneven_all_reduce(b: &mut Builder, x: Value, combine: &Graph, groups: &Groups, devices: &Devices) -> Result<Value> {
     let device = b.infer(Op::DeviceIndex, &[]);
-    let mut total = x;
+    let dtype = b.dtype(x);
+    let widened = widened(b, combine, dtype);
+    let sum_type = if widened.is_some() { DType::F32 } else { dtype };
+    let mut total = b.convert(x, sum_type);
     for member in 0..groups.0.iter().map(Vec::len).max().unwrap_or(0) {
         let long_enough = groups.0.iter().filter(|group| member < group.len());
         let pairs: Vec<_> = long_enough.flat_map(|group| group.iter().map(|&to| (group[member], to))).collect();
         let mut receives = vec![0; devices.count()];
         pairs.iter().for_each(|&(_, to)| receives[to as usize] = 1);
         let (term, receives) = (permute(b, x, pairs, devices), look_up(b, DType::Bool, &receives, device));
-        let combined = if member == 0 { term } else { apply(b, combine, total, term)? };
+        let term = b.convert(term, sum_type);
+        let combined = if member == 0 { term } else { apply(b, widened.as_deref().unwrap_or(combine), total, term)? };
         total = b.select(receives, combined, total);
     }
-    Ok(total)
+    Ok(b.convert(total, dtype))
 }

@@ -4,6 +4,7 @@
 use ir::{Axes, Axis, Builder, DType, IndexedDims, Node, Number, Op, Shape, TensorType, Value, Values, other_dims};
 
 use super::local::Partitioner;
+use super::terms;
 
 /// The positions that this partition holds of a dimension of the first operand.
 struct Part {
@@ -16,7 +17,8 @@ struct Part {
 
 impl Partitioner<'_> {
     /// Runs an operation whose first operand is cut along each dimension of `cuts` by its axes. One that reads gives a
-    /// term of its result: zeros, but for the positions that this partition holds.
+    /// term of its result: zeros, but for the positions that this partition holds. That is [encoded](terms::encode),
+    /// unless the operand `is_term` of a sum itself.
     pub(super) fn addressed(
         &mut self,
         node: &Node,
@@ -24,6 +26,7 @@ impl Partitioner<'_> {
         mut x: Values,
         types: &[TensorType],
         cuts: &[(usize, Axes)],
+        is_term: bool,
     ) -> Values {
         let part = |(dim, axes): &(usize, Axes)| {
             let (extent, length) = (self.graph.shape(node.operands[0])[*dim], self.mesh.b.shape(x[0])[*dim]);
@@ -36,14 +39,13 @@ impl Partitioner<'_> {
         };
         let parts: Vec<Part> = cuts.iter().map(part).collect();
         let b = &mut *self.mesh.b;
-        let result = match &op {
+        let (read, held) = match &op {
             Op::DynamicSlice => read_block(b, &parts, x[0], &mut x[1..].to_vec(), &types[0].shape),
-            Op::DynamicUpdateSlice => write_block(b, &parts, x[0], x[1], &mut x[2..].to_vec()),
+            Op::DynamicUpdateSlice => return Values::from_elem(write_block(b, &parts, x[0], x[1], &mut x[2..].to_vec()), 1),
             Op::Gather { dims, .. } => {
                 let held = localise(b, &parts, dims, &mut x[1], true);
                 let held = b.broadcast(held, &types[0].shape, &other_dims(types[0].rank(), &dims.window));
-                let read = b.emit(op, &x, types[0].clone());
-                or_zeros(b, held, read)
+                (b.emit(op, &x, types[0].clone()), held)
             }
             Op::Scatter { dims, .. } => {
                 localise(b, &parts, dims, &mut x[types.len()], false);
@@ -51,13 +53,16 @@ impl Partitioner<'_> {
             }
             _ => return b.emit_many(op, &x, types),
         };
-        Values::from_elem(result, 1)
+        let read = if is_term { read } else { terms::encode(b, read) };
+        Values::from_elem(or_zeros(b, held, read), 1)
     }
 }
 
 /// Negative zeros, since adding one changes no number.
 fn or_zeros(b: &mut Builder, held: Value, x: Value) -> Value {
-    let zero = b.scalar(b.dtype(x), Number::Complex(-0.0, -0.0));
+    let ty = b.ty(x).clone();
+    let held = b.broadcast(held, &ty.shape, &other_dims(b.ty(held).rank(), &[]));
+    let zero = b.scalar(ty.dtype, Number::Complex(-0.0, -0.0));
     b.select(held, x, zero)
 }
 
@@ -98,10 +103,10 @@ impl Part {
     }
 }
 
-fn read_block(b: &mut Builder, parts: &[Part], x: Value, starts: &mut [Value], shape: &[u64]) -> Value {
+/// A block, and where this partition holds it.
+fn read_block(b: &mut Builder, parts: &[Part], x: Value, starts: &mut [Value], shape: &[u64]) -> (Value, Value) {
     parts.iter().for_each(|part| starts[part.dim] = part.start(b, starts[part.dim], shape[part.dim]));
-    let (block, inside) = overhanging(b, x, starts, shape, &parts.iter().map(|part| part.dim).collect::<Vec<_>>());
-    or_zeros(b, inside, block)
+    overhanging(b, x, starts, shape, &parts.iter().map(|part| part.dim).collect::<Vec<_>>())
 }
 
 /// Rewrites the block of this part that is nearest to the update, with the update where they overlap.

@@ -67,7 +67,8 @@ impl Partitioner<'_> {
         };
         let is_alike = |held: &Sharding| held.unreduced == first.unreduced && held.reduction == first.reduction;
         // Another reader would have the operand summed as well, unless the program asked for its terms.
-        let suits = |x: &Value| (self.readers[*x] == 1 || is_asked(*x)) && unreduced(x).is_some_and(is_alike);
+        let can_wait = |x: Value| self.readers[x] == 1 && self.has_plain_terms(x);
+        let suits = |x: &Value| (can_wait(*x) || is_asked(*x)) && unreduced(x).is_some_and(is_alike);
         node.operands[linear.clone()].iter().all(suits).then_some((first, linear))
     }
 

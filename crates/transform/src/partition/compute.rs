@@ -1,11 +1,13 @@
 //! Runs one operation on tiles, adapted to the axes that cut each of its factors.
 
-use ir::{Axes, Axis, BinaryOp, CollectiveKind, DType, Node, Op, Region, Sharding, TensorType, Value, Values};
+use ir::{Axes, Axis, BinaryOp, Builder, CollectiveKind, DType, Node, Op, Sharding, TensorType, Value, Values};
 
 use super::axes::{is_even, local_type, tile};
 use super::choose::Choice;
 use super::factors::{Factor, Place, Role};
 use super::local::{Partitioner, Tile, tiles};
+use super::neutral::{self, Presence};
+use super::terms;
 
 /// An operation on its way to being local.
 struct Work {
@@ -15,34 +17,54 @@ struct Work {
     reduced: Axes,
     /// The dimensions of the first operand that indices address, each with the axes that cut it.
     addressed: Vec<(usize, Axes)>,
+    /// Where the inputs of a reduction with no identity hold elements of the array. With none, that is everywhere.
+    presences: Vec<Presence>,
 }
 
 impl Partitioner<'_> {
     /// The results of a node, in shardings that are as near to `wanted` as its operands allow.
     pub(super) fn compute(&mut self, node: &Node, wanted: &[Sharding]) -> Vec<Tile> {
         let Choice { factors, operands, mut results } = self.choose(node, wanted);
-        let operands = tiles(self.tiles_of(&node.operands, &operands), operands);
-        let mut work = Work { op: node.op.clone(), operands, reduced: Axes::new(), addressed: Vec::new() };
+        let mut op = node.op.clone();
+        let mut values = self.tiles_of(&node.operands, &operands);
+        let mut types: Vec<_> =
+            node.results.iter().zip(&results).map(|(&each, to)| local_type(self.graph.ty(each), &to.dims)).collect();
+        let b = &mut *self.mesh.b;
+        // The factors of a product may be padded with zeros.
+        if matches!(op, Op::Dot(_) | Op::Convolution(_)) && !neutral::has_zero(b.dtype(values[0])) {
+            values = values.iter().map(|&factor| b.convert(factor, DType::BF16)).collect();
+        }
+        if factors.iter().any(|(factor, axes)| matches!(factor.role, Role::Reduced | Role::Swept) && !axes.is_empty()) {
+            terms::widen(b, &mut op, &mut values, &mut types);
+        }
+
+        let operands = tiles(values, operands);
+        let mut work = Work { op, operands, reduced: Axes::new(), addressed: Vec::new(), presences: Vec::new() };
         for (factor, axes) in factors {
             self.adapt(node, &mut work, &factor, axes, &results[0]);
         }
 
-        let Work { mut op, operands, reduced, addressed } = work;
+        let Work { mut op, operands, reduced, addressed, presences } = work;
         let mut operands: Values = operands.iter().map(|operand| operand.value).collect();
-        let types: Vec<_> =
-            node.results.iter().zip(&results).map(|(&each, to)| local_type(self.graph.ty(each), &to.dims)).collect();
         resize(&mut op, &types[0], &results[0]);
+        let is_term = !results[0].unreduced.is_empty();
         if !reduced.is_empty() {
             let Some(reduction) = self.enter_once(&op, &mut operands, &reduced) else {
-                let values = self.reduce_twice(op, &operands, &reduced, &results[0]);
-                return tiles(values, results);
+                let totals = self.reduce_twice(op, &operands, &presences, &reduced, &results[0]);
+                let narrow = |(total, &result)| terms::decode(self.mesh.b, total, self.graph.dtype(result));
+                return tiles(totals.into_iter().zip(&node.results).map(narrow).collect(), results);
             };
             results[0].unreduced.extend(reduced);
             results[0].reduction = reduction;
         }
-        let values = match addressed.is_empty() {
-            true => self.local(op, &operands, &types, &results[0]),
-            false => self.addressed(node, op, operands, &types, &addressed),
+        let values = if !addressed.is_empty() {
+            self.addressed(node, op, operands, &types, &addressed, is_term)
+        } else if !presences.is_empty() {
+            let shape = self.mesh.b.ty(operands[0]).shape.clone();
+            let flags = neutral::present(self.mesh.b, &presences, &shape);
+            reduce_where(self.mesh.b, op, &operands, flags, &types)
+        } else {
+            self.local(op, &operands, &types, &results[0])
         };
         tiles(values, results)
     }
@@ -55,12 +77,10 @@ impl Partitioner<'_> {
         };
         match factor.role {
             Role::Shifted if !axes.is_empty() || factor.places.iter().any(is_cut) => {
-                self.shift(node, &mut work.op, &mut work.operands, first, last, result);
+                work.presences.extend(self.shift(node, &mut work.op, &mut work.operands, first, last, result));
             }
             Role::Reduced => {
-                for place in &factor.places {
-                    self.mask_padding(node, &mut work.operands, place.array, place.dims[0]);
-                }
+                self.mask_padding(node, work, factor, &axes);
                 work.reduced.extend(axes);
             }
             Role::Swept if !axes.is_empty() => {
@@ -77,27 +97,26 @@ impl Partitioner<'_> {
         }
     }
 
-    /// Makes the padding at the end of unequal tiles neutral to the sum along `dim`.
-    fn mask_padding(&mut self, node: &Node, operands: &mut [Tile], array: usize, dim: usize) {
-        let (x, extent) = (&operands[array], self.graph.shape(node.operands[array])[dim]);
-        let (axes, ty) = (&x.sharding.dims[dim], self.mesh.b.ty(x.value).clone());
+    /// Keeps the padding at the end of unequal tiles out of the reduction over a factor.
+    fn mask_padding(&mut self, node: &Node, work: &mut Work, factor: &Factor, axes: &[Axis]) {
+        let first = &factor.places[0];
+        let extent = self.graph.shape(node.operands[first.array])[first.dims[0]];
         if is_even(extent, axes) {
             return;
         }
-        let neutral = match &node.op {
-            Op::Reduce { combine, .. } => {
-                self.identity(combine, ty.dtype).unwrap_or(operands[array + operands.len() / 2].value)
-            }
-            _ => self.mesh.b.scalar(ty.dtype, 0),
+        let length = tile(extent, axes);
+        let flags = self.mesh.below(&[length], 0, |each| extent.saturating_sub(Axis::position(axes, each) * length));
+        let Some(identity) = work.op.regions().first().map_or(Some(0.into()), |combine| neutral::identity(combine)) else {
+            return work.presences.push(Presence { dim: first.dims[0], flags });
         };
-        let inside = self
-            .mesh
-            .below(&ty.shape, dim, |each| extent.saturating_sub(Axis::position(axes, each) * tile(extent, axes)));
-        operands[array].value = self.mesh.b.select(inside, x.value, neutral);
-    }
-
-    fn identity(&mut self, combine: &Region, dtype: DType) -> Option<Value> {
-        Some(self.mesh.b.scalar(dtype, combine.as_binary()?.identity(dtype)?))
+        let b = &mut *self.mesh.b;
+        for place in &factor.places {
+            let x = &mut work.operands[place.array].value;
+            let ty = b.ty(*x).clone();
+            let inside = b.broadcast(flags, &ty.shape, &place.dims);
+            let identity = b.scalar(ty.dtype, identity);
+            *x = b.select(inside, *x, identity);
+        }
     }
 
     /// The operation on tiles that hold all that it reads.
@@ -124,32 +143,66 @@ impl Partitioner<'_> {
     }
 
     /// Prepares an operation to give one term of its result for each position along `reduced`, and tells how the terms
-    /// combine, unless its region is no plain operation. An initial value, or a scatter's input, enters only the first.
+    /// combine, unless its region has no identity. An initial value, or a scatter's input, enters only the first.
     fn enter_once(&mut self, op: &Op, x: &mut [Value], reduced: &[Axis]) -> Option<BinaryOp> {
         let (combine, initial) = match op {
             Op::Reduce { combine, .. } => (combine, 1),
             Op::Scatter { combine, .. } => (combine, 0),
             _ => return Some(BinaryOp::Add),
         };
-        let identity = self.identity(combine, self.mesh.b.dtype(x[0]))?;
-        let first = self.mesh.look_up(DType::Bool, |each| (Axis::position(reduced, each) == 0).into());
-        x[initial] = self.mesh.b.select(first, x[initial], identity);
-        combine.as_binary()
+        let (identity, reduction) = (neutral::identity(combine)?, combine.as_binary()?);
+        let dtype = self.mesh.b.dtype(x[0]);
+        let is_usual = |literal: &ir::Literal| {
+            literal.is_splat() && reduction.identity(dtype).is_some_and(|usual| dtype.encode(usual) == literal.bits(0))
+        };
+        if !self.mesh.b.literal(x[initial]).is_some_and(is_usual) {
+            let identity = self.mesh.b.scalar(dtype, identity);
+            let first = self.mesh.look_up(DType::Bool, |each| (Axis::position(reduced, each) == 0).into());
+            x[initial] = self.mesh.b.select(first, x[initial], identity);
+        }
+        Some(reduction)
     }
 
-    /// A reduction with any region: every partition reduces its part, and then the results of all parts.
-    fn reduce_twice(&mut self, op: Op, x: &[Value], reduced: &[Axis], sharding: &Sharding) -> Values {
-        let again = Op::Reduce { dims: [0][..].into(), combine: op.regions()[0].clone() };
-        let mut operands = self.mesh.b.infer_many(op, x);
-        for part in &mut operands {
-            let ty = self.mesh.b.ty(*part).clone();
-            let [row, rows] = [1, Axis::count(reduced)].map(|count| ty.with_shape(&[&[count], &ty.shape[..]].concat()));
-            let (row, groups) = (self.mesh.b.reshape(*part, &row.shape), self.mesh.groups(reduced, sharding));
-            *part = self.mesh.collective(CollectiveKind::AllGather { dim: 0 }, groups, row, rows);
-        }
+    /// A reduction with any region: every partition reduces its part without the initial values, and then the results
+    /// of all parts with them.
+    fn reduce_twice(&mut self, op: Op, x: &[Value], presences: &[Presence], reduced: &[Axis], sharding: &Sharding) -> Values {
+        let Op::Reduce { dims, combine } = op else { unreachable!("only a reduction is cut without an identity") };
+        let b = &mut *self.mesh.b;
+        let input = b.ty(x[0]).clone();
+        let flags = neutral::present(b, presences, &input.shape);
+        let operands = neutral::with_flags(b, x, flags, false);
+        let flagged = neutral::flagged(b, &combine);
+        let parts = b.infer_many(Op::Reduce { dims, combine: flagged }, &operands);
+
+        let mut operands: Values = parts[1..].iter().map(|&part| self.gather_parts(part, reduced, sharding)).collect();
         operands.extend_from_slice(&x[x.len() / 2..]);
-        self.mesh.b.infer_many(again, &operands)
+        let again = Op::Reduce { dims: [0][..].into(), combine };
+        if presences.is_empty() && input.elements() > 0 {
+            return self.mesh.b.infer_many(again, &operands);
+        }
+        // Some partitions may hold nothing but padding.
+        let flags = self.gather_parts(parts[0], reduced, sharding);
+        let types: Vec<_> = parts[1..].iter().map(|&part| self.mesh.b.ty(part).clone()).collect();
+        reduce_where(self.mesh.b, again, &operands, flags, &types)
     }
+
+    /// The array of each partition along `axes`, in a new first dimension.
+    fn gather_parts(&mut self, part: Value, axes: &[Axis], sharding: &Sharding) -> Value {
+        let ty = self.mesh.b.ty(part).clone();
+        let [row, rows] = [1, Axis::count(axes)].map(|count| ty.with_shape(&[&[count], &ty.shape[..]].concat()));
+        let row = self.mesh.b.reshape(part, &row.shape);
+        self.mesh.collective(CollectiveKind::AllGather { dim: 0 }, self.mesh.groups(axes, sharding), row, rows)
+    }
+}
+
+/// A `Reduce` or a `ReduceWindow` of only the elements where `flags` holds.
+fn reduce_where(b: &mut Builder, mut op: Op, x: &[Value], flags: Value, types: &[TensorType]) -> Values {
+    for combine in op.regions_mut() {
+        *combine = neutral::flagged(b, combine);
+    }
+    let operands = neutral::with_flags(b, x, flags, true);
+    let types = [&[types[0].with_dtype(DType::Bool)], types].concat();
+    b.emit_many(op, &operands, &types)[1..].into()
 }
 
 /// Changes the attributes that depend on sizes to those for a tile of the result.

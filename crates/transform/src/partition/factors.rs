@@ -5,6 +5,7 @@ use ir::{
 };
 use smallvec::{SmallVec, smallvec};
 
+use super::neutral;
 use crate::shapes::reshape_groups;
 
 /// The most operands of a concatenation along a sharded dimension, since each costs a pass over the result.
@@ -126,7 +127,7 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
                 &inputs,
                 result / 2,
                 &updates,
-                if combine.as_binary().is_some() { Reduced } else { Whole },
+                if neutral::identity(combine).is_some() { Reduced } else { Whole },
             )
         }
         Op::Reduce { dims, .. } => {

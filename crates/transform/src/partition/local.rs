@@ -18,7 +18,7 @@ pub(super) struct Context<'a> {
     pub reported: RefCell<FxHashSet<&'static str>>,
 }
 
-/// One partition's part of an array.
+/// One partition's part of an array. An unreduced one may be in [another type](super::terms).
 #[derive(Clone)]
 pub(super) struct Tile {
     pub value: Value,
@@ -92,6 +92,15 @@ impl<'a> Partitioner<'a> {
         self.plan.slots[value].and(self.tiles[value].first()).map(|tile| &tile.sharding)
     }
 
+    /// Whether an array was computed as terms of its own type, which other operations can work on.
+    pub fn has_plain_terms(&self, value: Value) -> bool {
+        self.tiles[value].first().is_some_and(|tile| self.has_own_type(value, tile))
+    }
+
+    fn has_own_type(&self, value: Value, tile: &Tile) -> bool {
+        self.mesh.b.dtype(tile.value) == self.graph.dtype(value)
+    }
+
     pub fn tiles_of(&mut self, values: &[Value], shardings: &[Sharding]) -> Values {
         values.iter().zip(shardings).map(|(&value, sharding)| self.tile(value, sharding)).collect()
     }
@@ -99,7 +108,8 @@ impl<'a> Partitioner<'a> {
     /// This partition's part of an array under the sharding `wanted`.
     pub fn tile(&mut self, value: Value, wanted: &Sharding) -> Value {
         let wanted = closed(wanted);
-        if let Some(tile) = self.tiles[value].iter().find(|tile| tile.sharding == wanted) {
+        let is_ready = |tile: &&Tile| tile.sharding == wanted && self.has_own_type(value, tile);
+        if let Some(tile) = self.tiles[value].iter().find(is_ready) {
             return tile.value;
         }
         let planned = Sharding::new(self.planned(value).dims);

@@ -7,10 +7,12 @@ mod compute;
 mod control;
 mod factors;
 mod local;
+mod neutral;
 mod propagate;
 mod realign;
 mod reshard;
 mod shifted;
+mod terms;
 
 use std::cell::RefCell;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ir::{Axis, CollectiveKind, Value};
+use ir::{Axis, BinaryOp, CollectiveKind, DType, Value};
 
 use super::local::Tile;
 use super::reshard::Mesh;
@@ -70,6 +70,20 @@ impl Mesh<'_> {
             result = self.b.select(inside, placed, result);
         }
         result
+    }
+
+    /// Whether each position of the window holds an element of a dimension of this extent.
+    pub fn has_element(&mut self, extent: u64, window: &Window) -> Value {
+        // A position before the first wraps around, and so lies beyond the last.
+        let start = self.look_up(DType::U64, |each| window.starts[each] as u64);
+        let b = &mut *self.b;
+        let steps = b.iota(DType::U64, &[window.length], 0);
+        let positions = b.add(steps, start);
+        let [end, dilation, zero] = [extent * window.dilation, window.dilation, 0].map(|x| b.scalar(DType::U64, x));
+        let inside = b.lt(positions, end);
+        let offsets = b.binary(BinaryOp::Remainder, positions, dilation);
+        let aligned = b.equal(offsets, zero);
+        b.and(inside, aligned)
     }
 
     fn dilate(&mut self, x: Value, dim: usize, dilation: u64, fill: Value) -> Value {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::axes::{common_prefix, groups, is_even, local_type, prefix_where, tile, without};
 use super::local::Tile;
+use super::terms;
 use crate::collectives::look_up;
 
 /// Builds the work of one partition among others.
@@ -58,6 +59,7 @@ impl Mesh<'_> {
     /// The tile of an array of type `ty` under the sharding `to`.
     pub fn reshard(&mut self, mut x: Tile, ty: &TensorType, to: &Sharding) -> Value {
         self.reduce(&mut x, ty, to);
+        x.value = terms::decode(self.b, x.value, ty.dtype);
         (0..ty.rank()).for_each(|dim| self.cut(&mut x, ty, dim, &to.dims[dim]));
         let same_tiles = x.sharding.dims.iter().map(Axis::count).eq(to.dims.iter().map(Axis::count));
         if same_tiles && x.sharding.dims != to.dims {
@@ -90,7 +92,7 @@ impl Mesh<'_> {
         if without(&x.sharding.unreduced, apart).is_empty() {
             return;
         }
-        let combine = self.b.combiner(x.sharding.reduction, ty.dtype);
+        let combine = self.b.combiner(x.sharding.reduction, self.b.dtype(x.value));
         for dim in (0..ty.rank()).filter(|&dim| is_even(ty.shape[dim], &to.dims[dim])) {
             let further = to.dims[dim].strip_prefix(&x.sharding.dims[dim][..]).unwrap_or_default();
             let axes = prefix_where(further, |axes| without(axes, &x.sharding.unreduced).is_empty());
@@ -109,7 +111,10 @@ impl Mesh<'_> {
 
     /// Runs a collective along `axes` that gives `x` the sharding which it already states.
     fn exchange(&mut self, kind: CollectiveKind, axes: &[Axis], x: &mut Tile, ty: &TensorType) {
-        x.value = self.collective(kind, self.groups(axes, &x.sharding), x.value, local_type(ty, &x.sharding.dims));
+        // Terms may have another type than the array, and one more dimension.
+        let mut result = self.b.ty(x.value).clone();
+        result.shape[..ty.rank()].copy_from_slice(&local_type(ty, &x.sharding.dims).shape);
+        x.value = self.collective(kind, self.groups(axes, &x.sharding), x.value, result);
     }
 
     /// Cuts a dimension further towards `wanted`, as far as each partition has its new part already.

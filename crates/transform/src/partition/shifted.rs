@@ -5,6 +5,7 @@ use ir::{Axis, Node, Op, Sharding, Value, WindowDim};
 
 use super::axes::tile;
 use super::local::{Partitioner, Tile};
+use super::neutral::{self, Presence};
 use super::realign::Window;
 
 /// What the elements of a result read along one dimension: element `i` reads `span` positions from `first + i * step`.
@@ -25,11 +26,24 @@ impl Reads {
         (window.pad_low, window.base_dilation) = (0, 1);
         reads
     }
+
+    /// Whether any of `count` elements, with a positive step, reads a position where an array of this extent has none.
+    fn meets_padding(&self, extent: i64, count: u64) -> bool {
+        self.first < 0 || self.dilation > 1 || self.first + (count as i64 - 1) * self.step + self.span as i64 > extent
+    }
+
+    /// What each partition reads, where `axes` cut the result into parts of one extent.
+    fn window(&self, dim: usize, axes: &[Axis], part: u64, partitions: u32) -> Window {
+        let reach = part.saturating_sub(1) as i64 * self.step;
+        let start = |partition| self.first + (Axis::position(axes, partition) * part) as i64 * self.step + reach.min(0);
+        let length = if part == 0 { 0 } else { reach.unsigned_abs() + self.span };
+        Window { dim, dilation: self.dilation, starts: (0..partitions as usize).map(start).collect(), length }
+    }
 }
 
 impl Partitioner<'_> {
     /// Realigns dimension `dim` of the operands to dimension `place` of the result, which is sharded as `to`, and
-    /// changes `op` to match.
+    /// changes `op` to match. For a window with no identity to fill its padding with, tells where that is.
     pub(super) fn shift(
         &mut self,
         node: &Node,
@@ -38,11 +52,13 @@ impl Partitioner<'_> {
         dim: usize,
         place: usize,
         to: &Sharding,
-    ) {
+    ) -> Option<Presence> {
         let (axes, result) = (&to.dims[place], self.graph.ty(node.results[0]));
         let part = tile(result.shape[place], axes);
         let extent = self.graph.shape(node.operands[0])[dim] as i64;
-        let zero = self.mesh.b.scalar(self.graph.dtype(node.operands[0]), 0);
+        let dtype = self.mesh.b.dtype(operands[0].value);
+        let zero = self.mesh.b.scalar(dtype, 0);
+        let mut presence = None;
         let (reads, fills) = match op {
             Op::Slice { starts, strides } => (
                 Reads { first: std::mem::take(&mut starts[dim]) as i64, step: strides[dim] as i64, ..Reads::SAME },
@@ -53,20 +69,32 @@ impl Partitioner<'_> {
                 let (first, dilation) = (-std::mem::take(&mut low[dim]), std::mem::take(&mut interior[dim]) + 1);
                 (Reads { first, dilation, ..Reads::SAME }, vec![operands[1].value])
             }
-            Op::ReduceWindow { window, .. } => (
-                Reads::of_window(&mut window[dim]),
-                operands[operands.len() / 2..].iter().map(|initial| initial.value).collect(),
-            ),
+            Op::ReduceWindow { window, combine } => {
+                let reads = Reads::of_window(&mut window[dim]);
+                if let Some(identity) = neutral::identity(combine) {
+                    (reads, vec![self.mesh.b.scalar(dtype, identity)])
+                } else {
+                    if reads.meets_padding(extent, result.shape[place]) {
+                        let window = reads.window(dim, axes, part, self.mesh.partitions);
+                        presence = Some(Presence { dim, flags: self.mesh.has_element(extent as u64, &window) });
+                    }
+                    (reads, operands[operands.len() / 2..].iter().map(|initial| initial.value).collect())
+                }
+            }
             Op::Convolution(dims) => {
                 let number = dims.input.spatial.iter().position(|&each| each == dim).unwrap_or_default();
                 (Reads::of_window(&mut dims.window[number]), vec![zero])
             }
-            _ => return self.interleave(node, operands, dim, axes, zero),
+            _ => {
+self.interleave(node, operands, dim, axes, zero);
+return None;
+}
         };
         for ((operand, &global), fill) in operands.iter_mut().zip(&node.operands).zip(fills) {
             operand.value = self.fetch(operand.clone(), global, dim, &reads, (axes, part), fill);
             operand.sharding.dims[dim] = axes.clone();
         }
+        presence
     }
 
     /// Realigns dimension `dim` of a convolution's input to the part of the kernel that `axes` cut, and changes `op` to
@@ -79,7 +107,7 @@ impl Partitioner<'_> {
         let (step, span) = (window.window_dilation as i64, outputs.saturating_sub(1) * window.stride + 1);
         let reads = Reads { step, span, ..Reads::of_window(window) };
         window.size = tile(window.size, axes);
-        let zero = self.mesh.b.scalar(self.graph.dtype(node.operands[0]), 0);
+        let zero = self.mesh.b.scalar(self.mesh.b.dtype(input.value), 0);
         input.value = self.fetch(input.clone(), node.operands[0], dim, &reads, (axes, window.size), zero);
     }
 
@@ -93,12 +121,7 @@ impl Partitioner<'_> {
         (axes, part): (&[Axis], u64),
         fill: Value,
     ) -> Value {
-        let reach = part.saturating_sub(1) as i64 * reads.step;
-        let start =
-            |partition| reads.first + (Axis::position(axes, partition) * part) as i64 * reads.step + reach.min(0);
-        let starts = (0..self.mesh.partitions as usize).map(start).collect();
-        let length = if part == 0 { 0 } else { reach.unsigned_abs() + reads.span };
-        let window = Window { dim, dilation: reads.dilation, starts, length };
+        let window = reads.window(dim, axes, part, self.mesh.partitions);
         self.mesh.realign(x, self.graph.shape(global)[dim], &window, fill)
     }
 

@@ -208,21 +208,26 @@ impl Generator {
     fn combining(&mut self, b: &mut Builder, pool: &[Value], x: Value) -> Value {
         let (shape, rank) = (b.shape(x).to_vec(), b.ty(x).rank());
         let (dim, op) = (self.below(rank as u64) as usize, self.pick(&[BinaryOp::Add, BinaryOp::Max]));
-        let (combine, identity) = (b.combiner(op, DTYPE), b.scalar(DTYPE, op.identity(DTYPE).unwrap()));
+        let combine = b.combiner(op, DTYPE);
+        let identity = b.scalar(DTYPE, op.identity(DTYPE).unwrap());
+        let initial = if self.below(3) == 0 { identity } else { self.shaped(b, pool, &[]) };
         let scalars = vec![TensorType::scalar(DTYPE); 4];
+        let both = b.region(&scalars, |b, x| vec![b.binary(op, x[0], x[2]), b.xor(x[1], x[3])]);
         match self.below(9) {
-            0 => {
-                let initial = self.shaped(b, pool, &[]);
-                b.infer(Op::Reduce { dims: self.some_dims(rank), combine }, &[x, initial])
-            }
+            0 => b.infer(Op::Reduce { dims: self.some_dims(rank), combine }, &[x, initial]),
             1 => {
-                let both = b.region(&scalars, |b, x| vec![b.binary(op, x[0], x[2]), b.xor(x[1], x[3])]);
-                let (y, zero) = (self.shaped(b, pool, &shape), b.scalar(DTYPE, 0));
-                self.pick(&b.infer_many(Op::Reduce { dims: only(dim), combine: both }, &[x, y, identity, zero]))
+                let operands = [x, self.shaped(b, pool, &shape), initial, self.shaped(b, pool, &[])];
+                let op = Op::Reduce { dims: self.some_dims(rank), combine: both };
+                self.pick(&b.infer_many(op, &operands))
             }
             2 => {
                 let (window, result): (_, Vec<_>) = shape.iter().map(|&extent| self.window(extent)).unzip();
-                b.emit(Op::ReduceWindow { window, combine }, &[x, identity], TensorType::new(DTYPE, &result))
+                let ty = TensorType::new(DTYPE, &result);
+                if self.below(2) == 0 {
+                    return b.emit(Op::ReduceWindow { window, combine }, &[x, initial], ty);
+                }
+                let operands = [x, self.shaped(b, pool, &shape), initial, self.shaped(b, pool, &[])];
+                self.pick(&b.emit_many(Op::ReduceWindow { window, combine: both }, &operands, &[ty.clone(), ty]))
             }
             3 => {
                 let (less, y) = (b.region(&scalars, |b, x| vec![b.lt(x[0], x[1])]), self.shaped(b, pool, &shape));
