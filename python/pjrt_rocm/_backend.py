@@ -34,6 +34,7 @@ def _load() -> Any:
 
     _jax_private.override_lowering(_lowering.RULES)
     _jax_private.allow_export(_svd.CUSTOM_CALL)
+    _jax_private.reserve_nothing_for_rnns()
     _jax_private.send_callbacks_through_host_transfers()
     _jax_private.key_cache_by_target()
     return _jax_private.load_library(pjrt_rocm.library_path())

@@ -10,7 +10,7 @@ import numpy as np
 from jax._src import cache_key, callback, config, sharding_impls, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
-from jax._src.lib import _profiler, xla_client
+from jax._src.lib import _profiler, gpu_rnn, xla_client
 from jax.extend.core import Primitive
 
 from pjrt_rocm import _callbacks
@@ -76,6 +76,15 @@ def key_cache_by_target() -> None:
 def allow_export(custom_call: str) -> None:
     """Tells `jax.export` that later releases of the plugin will know one of its custom calls too."""
     _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.add(custom_call)
+
+
+def reserve_nothing_for_rnns() -> None:
+    """Answers JAX where it would ask AMD's package, while tracing, how much memory MIOpen's LSTM needs.
+
+    NVIDIA's plugin needs its own answer, and our lowering takes any.
+    """
+    if gpu_rnn._cuda_rnn is None:
+        vars(gpu_rnn)["compute_rnn_workspace_reserve_space_sizes"] = lambda *sizes: (0, 0)
 
 
 def generic_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:

@@ -8,22 +8,47 @@ import numpy as np
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
-from pjrt_rocm import _callbacks, _jax_private, _svd, _tridiagonal
+from pjrt_rocm import _callbacks, _jax_private, _rnn, _svd, _tridiagonal
 from pjrt_rocm._jax_private import Rule, generic_rule, tpu_rule
 
 
-def _eigh(primitive: Primitive, ctx: Any, matrix: Any, *, algorithm: Any, **params: Any) -> Any:
-    if algorithm == jax.lax.linalg.EighImplementation.QR:
-        algorithm = None
-    return tpu_rule(primitive, ctx, matrix, algorithm=algorithm, **params)
+def _subset(subset_by_index: tuple[int, int] | None, count: int) -> slice:
+    if subset_by_index is None:
+        return slice(None)
+    start, stop = subset_by_index
+    if not 0 <= start < stop <= count:
+        raise ValueError(f"subset_by_index must be a range within (0, {count}) that is not empty, not {subset_by_index}")
+    return slice(start, stop)
+
+
+def _eigh(primitive: Primitive, ctx: Any, matrix: Any, *, subset_by_index: Any, **params: Any) -> Any:
+    """Always by Jacobi's method. JAX's QDWH may never finish, even on a finite matrix."""
+    side = ctx.avals_in[0].shape[-1]
+    if subset_by_index in (None, (0, side)):
+        params["algorithm"] = jax.lax.linalg.EighImplementation.JACOBI
+        return tpu_rule(primitive, ctx, matrix, subset_by_index=None, **params)
+    kept = _subset(subset_by_index, side)
+
+    def some(a: jax.Array) -> list[jax.Array]:
+        return [x[..., kept] for x in jax.lax.linalg.eigh(a, lower=params["lower"], symmetrize_input=False)]
+
+    return mlir.lower_fun(some, multiple_results=True)(ctx, matrix)
 
 
 def _singular_values(primitive: Primitive, ctx: Any, matrix: Any, **params: Any) -> Any:
     short_side = min(ctx.avals_in[0].shape[-2:])
-    if 0 < short_side <= _svd.LONGEST_SHORT_SIDE and params["subset_by_index"] in (None, (0, short_side)):
-        options = {name: params[name] for name in ("full_matrices", "compute_uv")}
-        return mlir.lower_fun(_svd.decompose, multiple_results=True)(ctx, matrix, **options)
-    return generic_rule(primitive, ctx, matrix, **(params | {"algorithm": None}))
+    if short_side == 0:
+        return generic_rule(primitive, ctx, matrix, **(params | {"algorithm": None}))
+    subset_by_index = params["subset_by_index"]
+    kept = _subset(None if subset_by_index == (0, short_side) else subset_by_index, short_side)
+
+    def some(a: jax.Array) -> list[jax.Array]:
+        values, *vectors = _svd.decompose(a, full_matrices=params["full_matrices"], compute_uv=params["compute_uv"])
+        if not vectors:
+            return [values[..., kept]]
+        return [values[..., kept], vectors[0][..., kept], vectors[1][..., kept, :]]
+
+    return mlir.lower_fun(some, multiple_results=True)(ctx, matrix)
 
 
 def _tridiagonal_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -36,6 +61,19 @@ def _sparse_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any)
         return jnp.linalg.solve(jnp.zeros((b.size, b.size), data.dtype).at[rows, columns].add(data), b)
 
     return mlir.lower_fun(solve_densely, multiple_results=False)(ctx, *operands)
+
+
+def _lstm(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+    reserve = ctx.avals_out[-1]
+
+    def forward(*arrays: jax.Array) -> list[jax.Array]:
+        return [*_rnn.lstm(*arrays, **params), jnp.zeros(reserve.shape, reserve.dtype)]
+
+    return mlir.lower_fun(forward, multiple_results=True)(ctx, *operands)
+
+
+def _lstm_gradients(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+    return mlir.lower_fun(_rnn.lstm_gradients, multiple_results=True)(ctx, *operands, **params)
 
 
 def _on_host(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -95,6 +133,8 @@ _LINEAR_ALGEBRA: dict[str, Rule] = {
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_GENERIC, generic_rule),
     **{name: _jax_private.unsharded(rule) for name, rule in _LINEAR_ALGEBRA.items()},
+    "rnn_fwd": _jax_private.unsharded(_lstm),
+    "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
     "pallas_call": _pallas,
     "custom_partitioning": _custom_partitioning,
     "inspect_sharding": _inspect_sharding,

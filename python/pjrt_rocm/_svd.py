@@ -1,6 +1,6 @@
-"""The singular value decomposition by one-sided Jacobi rotations, for matrices with one short side.
+"""The singular value decomposition by one-sided Jacobi rotations.
 
-A QR factorisation leaves a square matrix, whose columns the compiler's kernel rotates until they are orthogonal.
+A QR factorisation leaves a square matrix, whose columns the compiler rotates until they are orthogonal.
 Their lengths are the singular values. A second QR factorisation normalises them, and completes the basis where
 some are zero.
 """
@@ -8,8 +8,6 @@ some are zero.
 import jax
 import jax.numpy as jnp
 
-# One workgroup rotates each matrix. Beyond this, JAX's method of matrix products is the faster.
-LONGEST_SHORT_SIDE = 256
 CUSTOM_CALL = "OrthogonalizeColumns"
 
 
@@ -25,10 +23,12 @@ def decompose(a: jax.Array, *, full_matrices: bool, compute_uv: bool) -> list[ja
         return [values, *map(_adjoint, reversed(vectors))]
 
     # Scaling by a power of two is exact, and keeps the squares in range.
-    exponent = jnp.frexp(jnp.abs(a).max((-2, -1), keepdims=True))[1]
+    largest = jnp.abs(a).max((-2, -1), keepdims=True)
+    exponent = jnp.frexp(largest)[1]
     limit = jnp.finfo(a.dtype).maxexp - 2
     scale = jnp.ldexp(jnp.ones((), a.real.dtype), jnp.clip(exponent, -limit, limit))
-    square = a * (1 / scale).astype(a.dtype)
+    # One infinity makes the whole matrix NaN, and so every result.
+    square = a * jnp.where(jnp.isfinite(largest), 1 / scale, jnp.nan).astype(a.dtype)
     if rows > columns:
         basis, triangle = jax.lax.linalg.qr(square, full_matrices=full_matrices)
         square = triangle[..., :columns, :]

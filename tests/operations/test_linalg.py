@@ -1,4 +1,7 @@
-"""Factorisations and solves: in LDS, by one workgroup in memory, and in panels."""
+"""Factorisations and solves: in LDS, by one workgroup in memory, in panels, and by the whole chip."""
+
+import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -103,6 +106,131 @@ def test_svd_of_any_rank_and_scale(shape, dtype, x64):
     assert_close((u[..., :rank] * (s / scales)[:, None]) @ vh[:, :rank], a / scales[..., None])
     for basis in (u, vh):
         assert_close(adjoint(basis) @ basis, np.broadcast_to(np.eye(basis.shape[-1], dtype=dtype), basis.shape))
+
+
+def extended(x):
+    """In a type in which the checks neither round nor underflow."""
+    return np.asarray(x, np.result_type(x.dtype, np.longdouble))
+
+
+def assert_orthonormal(basis, bound):
+    assert np.abs(adjoint(basis) @ basis - np.eye(basis.shape[-1])).max() <= bound
+
+
+def assert_eigenpairs(a, values, vectors):
+    """The errors of one matrix are within `n * eps` of its norm, or are those of rounding to denormals."""
+    limits = np.finfo(a.dtype)
+    expected = np.linalg.eigvalsh(a.astype(complex))
+    a, values, vectors = map(extended, (a, values, vectors))
+    bound = max(len(a), 10) * float(limits.eps)
+    error = bound * np.abs(expected).max() + float(limits.smallest_subnormal)
+    assert np.abs(values - expected).max() <= error
+    assert np.abs(a @ vectors - vectors * values).max() <= error
+    assert_orthonormal(vectors, bound)
+
+
+def assert_singular_triplets(a, u, s, vh):
+    limits = np.finfo(a.dtype)
+    expected = np.linalg.svd(a.astype(complex), compute_uv=False)
+    a, u, s, vh = map(extended, (a, u, s, vh))
+    bound = max(*a.shape, 10) * float(limits.eps)
+    error = bound * expected[0] + float(limits.smallest_subnormal)
+    assert np.abs(s - expected).max() <= error
+    assert np.abs(u[:, : len(s)] * s @ vh[: len(s)] - a).max() <= error
+    assert_orthonormal(u, bound)
+    assert_orthonormal(adjoint(vh), bound)
+
+
+def eigh_of_lower_triangle(a):
+    return jnp.linalg.eigh(a, symmetrize_input=False)
+
+
+def extreme_scales(dtype):
+    limits = np.finfo(dtype)
+    return np.array([limits.max / 64, limits.max**0.6, limits.tiny**0.6, limits.tiny, limits.tiny / 4096, 0], dtype)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("dtype", ["f", "F", "d"])
+def test_small_eigh_and_svd_do_not_depend_on_scale(dtype, x64):
+    a = random((6, 9, 9), np.dtype(dtype))
+    a = (a + adjoint(a)) * extreme_scales(dtype)[:, None, None]
+    for each in zip(a, *map(np.asarray, run_on(gpu(), eigh_of_lower_triangle, a)), strict=True):
+        assert_eigenpairs(*each)
+    for each in zip(a[:, :5], *map(np.asarray, run_on(gpu(), jnp.linalg.svd, a[:, :5])), strict=True):
+        assert_singular_triplets(*each)
+
+
+@pytest.mark.once
+def test_each_large_matrix_of_a_batch_has_its_own_scale_and_its_own_nan():
+    x = random((257, 257))
+    a = (x + x.T) * np.array([1e-40, 1], np.float32)[:, None, None]
+    given = a + np.triu(np.full_like(x, np.nan), 1)
+    given[1, 200, 3] = np.inf
+    values, vectors = map(np.asarray, run_on(gpu(), eigh_of_lower_triangle, given))
+    assert_eigenpairs(a[0], values[0], vectors[0])
+    assert np.isnan(values[1]).all() and np.isnan(vectors[1]).all()
+
+
+@pytest.mark.once
+def test_large_eigh_of_huge_complex_numbers_and_low_rank():
+    x = np.zeros((258, 2), np.complex64)
+    x[::9] = random((29, 2), np.complex64) * 1e15
+    a = x @ adjoint(x)
+    assert_eigenpairs(a, *run_on(gpu(), eigh_of_lower_triangle, a))
+
+
+@pytest.mark.once
+def test_large_svd_of_huge_numbers():
+    a = np.diag(random(260))[:257] * np.float32(1e30)
+    a[::3, ::4] = random((86, 65)) * 1e30
+    assert_singular_triplets(a, *run_on(gpu(), jnp.linalg.svd, a))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("n", [5, 257])
+def test_a_matrix_that_is_not_finite_gives_nan_at_once(n):
+    def decompose(a):
+        return jnp.linalg.eigh(a), jnp.linalg.svdvals(a)
+
+    a = np.stack([np.eye(n, dtype=np.float32)] * 2)
+    a[:, -1, -1] = np.nan, np.inf
+    assert all(np.isnan(result).all() for result in jax.tree.leaves(run_on(gpu(), decompose, a)))
+    assert count(decompose, a)["launches"] < 100
+
+
+def test_a_subset_of_eigenpairs_or_singular_triplets():
+    def both(a):
+        svd = functools.partial(lax.linalg.svd, a[:, :5], full_matrices=False)
+        whole = lax.linalg.eigh(a), svd()
+        return whole, (lax.linalg.eigh(a, subset_by_index=(1, 3)), svd(subset_by_index=(1, 3)))
+
+    (pairs, (u, s, vh)), parts = run_on(gpu(), both, random((2, 7, 7)))
+    assert_close(jax.tree.leaves(parts), [x[..., 1:3] for x in (*pairs, u, s)] + [vh[:, 1:3]])
+    with pytest.raises(ValueError, match="subset_by_index"):
+        run_on(gpu(), lambda a: lax.linalg.eigh(a, subset_by_index=(2, 9)), random((7, 7)))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 16390, 4), np.float32), ((16384, 3), np.complex128)])
+def test_very_tall_matrices(shape, dtype, x64):
+    a = random(shape, dtype)
+    a[..., 1] = 0
+    check(lambda a: (lax.linalg.lu(a), jnp.linalg.qr(a)), a, tolerance=1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [(jnp.linalg.eigh, (2048, 2048)), (jnp.linalg.svd, (600, 600)), (lax.linalg.lu, (2**22, 8)), (jnp.linalg.qr, (2**22, 8))],
+    ids=["eigh", "svd", "lu", "qr"],
+)
+def test_a_large_factorisation_is_spread_over_many_workgroups(function, shape, tmp_path, monkeypatch):
+    monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
+    jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
+    (schedule,) = tmp_path.glob("**/*.schedule")
+    print(re.findall(r"grid: \[\s*(\d+)", schedule.read_text()))
+    assert 0
 
 
 def test_least_squares():

@@ -1,11 +1,13 @@
 """What JAX would hand to AMD's libraries, and what it cannot hand to us."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, check, isolated, random
-from jax.experimental import pallas, sparse
+from harness import assert_close, check, gpu, isolated, random, run_on
+from jax.experimental import pallas, rnn, sparse
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jax.lax import linalg
@@ -72,6 +74,43 @@ def test_a_sparse_system_is_solved(device):
     assert_close(
         sparse.linalg.spsolve(a.data, a.indices, a.indptr, random(5)), np.linalg.solve(np.triu(square()), random(5))
     )
+
+
+def lstm_arguments(layers, bidirectional):
+    states = (layers * (1 + bidirectional), 3, 4)
+    weights = random(rnn.get_num_params_in_lstm(2, 4, layers, bidirectional)) / 2
+    return random((3, 5, 2)), random(states), random(states, seed=1), weights
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("layers", "bidirectional", "precision"), [(1, False, None), (2, True, "highest")])
+def test_an_lstm_and_its_gradients_match_the_reference(layers, bidirectional, precision):
+    lengths = np.array([5, 1, 3], np.int32)
+
+    def ours(x, h, c, weights):
+        return rnn.lstm(x, h, c, weights, lengths, 2, 4, layers, 0.0, bidirectional, precision)
+
+    def reference(x, h, c, weights):
+        unpacked = rnn.unpack_lstm_weights(weights, 2, 4, layers, bidirectional)
+        return rnn.lstm_ref(x, h, c, *unpacked, lengths, 2, 4, layers, 0.0, bidirectional)
+
+    def with_gradients(lstm, *arguments):
+        results, pull_back = jax.vjp(lstm, *arguments)
+        return results, pull_back(tuple(random(result.shape, seed=2) for result in results))
+
+    x, *others = lstm_arguments(layers, bidirectional)
+    expected = run_on(jax.devices("cpu")[0], functools.partial(with_gradients, reference), x, *others)
+    x[1, 1:] = np.nan
+    assert_close(run_on(gpu(), functools.partial(with_gradients, ours), x, *others), expected)
+
+
+def test_an_lstm_refuses_dropout_and_weights_of_another_size():
+    x, h, c, weights = lstm_arguments(2, False)
+    lengths = np.full(3, 5, np.int32)
+    with pytest.raises(NotImplementedError, match="dropout"):
+        rnn.lstm(x, h, c, weights, lengths, 2, 4, 2, 0.5, False)
+    with pytest.raises(ValueError, match="`weights` of shape"):
+        rnn.lstm(x, h, c, np.tile(weights, 2), lengths, 2, 4, 2, 0.0, False)
 
 
 def double(x, interpret):

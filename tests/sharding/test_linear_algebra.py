@@ -27,10 +27,11 @@ def test_small_matrices_give_the_cpus_results(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_large_matrices_lower_to_jaxs_own_iterations(mode):
+def test_large_matrices_are_factored_where_they_lie(mode):
     mesh = mesh_of(MIXED, AxisType.Explicit, x=2, y=2)
     a = jax.ShapeDtypeStruct((4, 300, 300), jnp.float32, sharding=NamedSharding(mesh, P("x")))
     with jax.set_mesh(mesh):
-        text = jax.jit(MODES[mode](lambda a: (linalg.svd(a), linalg.eigh(a)))).lower(a).as_text()
-    assert "stablehlo.while" in text
+        text = jax.jit(MODES[mode](lambda a: (linalg.svd(a), linalg.eigh(a)))).lower(a).compile().as_text()
+    assert "f32[2,300,300]" in text
+    assert "f32[4,300,300]" not in text
     assert "@hip" not in text

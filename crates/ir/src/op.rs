@@ -316,10 +316,10 @@ pub enum Linalg {
     Qr,
     /// `(packed factors, taus)` to `q`, as LAPACK's `orgqr`.
     HouseholderProduct,
-    /// A whole Hermitian matrix to `(vectors, values)`, in no particular order.
+    /// A whole Hermitian matrix to `(vectors, values)`, in no particular order; all NaN if it is not finite.
     Eigh,
-    /// A square matrix `a`, whose squares neither overflow nor vanish, to `(a v, v)`, where `v` is unitary and
-    /// the columns of `a v` are orthogonal.
+    /// A square matrix `a` to `(a v, v)`, where `v` is unitary and the columns of `a v` are orthogonal; all NaN if
+    /// it is not finite.
     Orthogonalize,
 }
 

@@ -13,10 +13,11 @@ mod team;
 mod top_k;
 mod tuple;
 
-use ir::{DType, Graph, Linalg, Node, Op};
+use ir::{DType, Graph, Linalg, Node, Op, Value, Values};
 use kernel::Index;
 
 use super::{Emitter, Job, Reading};
+use crate::expand::Expansion;
 use crate::{Error, Setting};
 
 const THREADS: u64 = super::THREADS as u64;
@@ -24,6 +25,12 @@ const THREADS: u64 = super::THREADS as u64;
 pub struct Algorithms;
 
 impl Emitter for Algorithms {
+    fn expand(&self, x: &mut Expansion, node: &Node, operands: &[Value]) -> Result<Option<Values>, Error> {
+        let Op::Linalg(op) = node.op else { return Ok(None) };
+        let results: Vec<_> = node.results.iter().map(|&result| x.old.ty(result).clone()).collect();
+        Ok(linalg::expand(x, op, operands, &results))
+    }
+
     fn reading(&self, graph: &Graph, node: &Node, operand: usize, _: Setting) -> Reading {
         match node.op {
             Op::Scatter { .. } if operand < node.results.len() => Reading::Updated,

@@ -1,7 +1,7 @@
 //! Jacobi's methods for eigenvectors and singular vectors, with all the rotations of a round applied at once.
 
 use ir::{BinaryOp, DType};
-use kernel::{Atomic, Binary, Index, Scalar};
+use kernel::{Atomic, Binary, Cast, Index, Scalar};
 
 use super::householder::identity;
 use super::matrix::{Batch, Crew, Crews, Matrix, Total};
@@ -10,7 +10,7 @@ use crate::emit::Job;
 use crate::scalar::Expr;
 
 /// Convergence is quadratic, and takes about ten.
-const MOST_SWEEPS: i64 = 40;
+const MAX_SWEEPS: i64 = 40;
 
 /// Where the rotations multiply the matrix.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,16 +38,27 @@ pub fn emit(job: &Job, batch: Batch, sides: Sides) {
         let all = [Index::zero(), (even * even).into()];
         let largest = crew.reduce(BinaryOp::Max, batch.dtype, all, |at| a.get(at / even, at % even).largest_part());
         k.barrier();
-        Jacobi { crew, a: &a, vectors: &vectors, rotations: &rotations, even, largest, sides }.converge();
+        // Scaling by a power of two is exact, and keeps the squares and the thresholds in range.
+        let unit = power_of_two_below(largest);
+        let factor = unit.recip();
+        crew.each_element(padded, |i, j| a.set(i, j, a.get(i, j).scaled(factor)));
+        k.barrier();
+        Jacobi { crew, a: &a, vectors: &vectors, rotations: &rotations, even, largest: largest * factor, sides }.converge();
         let checked = |x: Number<'_>| {
             Number::of(k, x.element(batch.dtype)).map(|part| part.unless(!largest.is_finite(), f64::NAN))
         };
         crew.store(batch, usize::from(sides == Sides::Right), |i, j| checked(vectors.get(i, j)));
         match sides {
-            Sides::Both => crew.store(batch.vectors(n), 1, |_, j| checked(a.get(j, j))),
-            Sides::Right => crew.store(batch, 0, |i, j| checked(a.get(i, j))),
+            Sides::Both => crew.store(batch.vectors(n), 1, |_, j| checked(a.get(j, j).scaled(unit))),
+            Sides::Right => crew.store(batch, 0, |i, j| checked(a.get(i, j).scaled(unit))),
         }
     });
+}
+
+/// The largest normal power of two up to `x`, or the smallest if there is none.
+fn power_of_two_below(x: Expr) -> Expr {
+    let power = (x.bits() & x.constant(f64::INFINITY).bits()).cast(Cast::Bits, x.scalar());
+    power.binary(Binary::Maximum, if x.scalar() == Scalar::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() })
 }
 
 struct Jacobi<'a, 'k, 'j> {
@@ -96,7 +107,7 @@ impl<'k> Jacobi<'_, 'k, '_> {
         let goes_on = || {
             let (done, active) = (Expr::new(k, k.get(sweep)), Expr::new(k, k.load(last_active, 0)));
             k.barrier();
-            (done.eq(active) & done.lt(MOST_SWEEPS)).val
+            (done.eq(active) & done.lt(MAX_SWEEPS)).val
         };
         k.repeat_while(goes_on, || {
             k.set(sweep, k.add(k.get(sweep), word(1)));

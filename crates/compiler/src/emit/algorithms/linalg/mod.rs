@@ -2,10 +2,12 @@
 //!
 //! A small matrix belongs to one team, which works in LDS, or in the result's memory if that is too tight; the whole
 //! batch takes one launch and no workspace. A large one advances a panel at a time, in the result's memory, with
-//! the rest of the matrix updated by the whole chip.
+//! the rest of the matrix updated by the whole chip. What would still leave too much to one workgroup is first
+//! rewritten by [`expansions`].
 
 mod blocked;
 mod cholesky;
+mod expansions;
 mod householder;
 mod jacobi;
 mod lu;
@@ -13,6 +15,7 @@ mod matrix;
 mod number;
 mod solve;
 
+pub use expansions::expand;
 use ir::{Graph, Linalg, Node};
 use matrix::{Batch, Crews};
 use target::Target;
