@@ -5,7 +5,8 @@ mod combine;
 mod groups;
 
 use ir::{
-    BinaryOp, Builder, Collective, CollectiveKind, DType, Exchange, Graph, Literal, Op, Region, Spmd, TensorType, Value, Values,
+    BinaryOp, Builder, Collective, CollectiveKind, DType, Exchange, Graph, Literal, Op, Region, Spmd, TensorType,
+    Value, Values,
 };
 
 pub(crate) use self::agree::agree;

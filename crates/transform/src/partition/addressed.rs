@@ -41,7 +41,9 @@ impl Partitioner<'_> {
         let b = &mut *self.mesh.b;
         let (read, held) = match &op {
             Op::DynamicSlice => read_block(b, &parts, x[0], &mut x[1..].to_vec(), &types[0].shape),
-            Op::DynamicUpdateSlice => return Values::from_elem(write_block(b, &parts, x[0], x[1], &mut x[2..].to_vec()), 1),
+            Op::DynamicUpdateSlice => {
+                return Values::from_elem(write_block(b, &parts, x[0], x[1], &mut x[2..].to_vec()), 1);
+            }
             Op::Gather { dims, .. } => {
                 let held = localise(b, &parts, dims, &mut x[1], true);
                 let held = b.broadcast(held, &types[0].shape, &other_dims(types[0].rank(), &dims.window));

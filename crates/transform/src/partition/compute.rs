@@ -106,7 +106,8 @@ impl Partitioner<'_> {
         }
         let length = tile(extent, axes);
         let flags = self.mesh.below(&[length], 0, |each| extent.saturating_sub(Axis::position(axes, each) * length));
-        let Some(identity) = work.op.regions().first().map_or(Some(0.into()), |combine| neutral::identity(combine)) else {
+        let Some(identity) = work.op.regions().first().map_or(Some(0.into()), |combine| neutral::identity(combine))
+        else {
             return work.presences.push(Presence { dim: first.dims[0], flags });
         };
         let b = &mut *self.mesh.b;
@@ -165,7 +166,14 @@ impl Partitioner<'_> {
 
     /// A reduction with any region: every partition reduces its part without the initial values, and then the results
     /// of all parts with them.
-    fn reduce_twice(&mut self, op: Op, x: &[Value], presences: &[Presence], reduced: &[Axis], sharding: &Sharding) -> Values {
+    fn reduce_twice(
+        &mut self,
+        op: Op,
+        x: &[Value],
+        presences: &[Presence],
+        reduced: &[Axis],
+        sharding: &Sharding,
+    ) -> Values {
         let Op::Reduce { dims, combine } = op else { unreachable!("only a reduction is cut without an identity") };
         let b = &mut *self.mesh.b;
         let input = b.ty(x[0]).clone();

@@ -86,9 +86,9 @@ impl Partitioner<'_> {
                 (Reads::of_window(&mut dims.window[number]), vec![zero])
             }
             _ => {
-self.interleave(node, operands, dim, axes, zero);
-return None;
-}
+                self.interleave(node, operands, dim, axes, zero);
+                return None;
+            }
         };
         for ((operand, &global), fill) in operands.iter_mut().zip(&node.operands).zip(fills) {
             operand.value = self.fetch(operand.clone(), global, dim, &reads, (axes, part), fill);

@@ -21,7 +21,9 @@ pub(super) fn widen(b: &mut Builder, op: &mut Op, operands: &mut [Value], types:
         }
         Op::Reduce { combine, .. } | Op::Scatter { combine, .. } => {
             let narrow: Vec<DType> = types.iter().map(|ty| ty.dtype).collect();
-            for (number, ty) in types.iter_mut().enumerate().filter(|(number, _)| accumulation(combine, *number).is_some()) {
+            for (number, ty) in
+                types.iter_mut().enumerate().filter(|(number, _)| accumulation(combine, *number).is_some())
+            {
                 ty.dtype = wide(ty.dtype);
                 for operand in [number, operands.len() - count + number] {
                     operands[operand] = b.convert(operands[operand], ty.dtype);
@@ -47,7 +49,8 @@ fn accumulation(combine: &Graph, number: usize) -> Option<BinaryOp> {
 fn widened_region(b: &mut Builder, combine: &Graph, types: &[TensorType]) -> Region {
     let scalars: Vec<_> = types.iter().chain(types).map(|ty| TensorType::scalar(ty.dtype)).collect();
     b.region(&scalars, |b, x| {
-        let narrow: Vec<_> = x.iter().zip(combine.parameters()).map(|(&x, &old)| b.convert(x, combine.dtype(old))).collect();
+        let narrow: Vec<_> =
+            x.iter().zip(combine.parameters()).map(|(&x, &old)| b.convert(x, combine.dtype(old))).collect();
         let mut results = b.inline(combine, &narrow);
         for (number, result) in results.iter_mut().enumerate() {
             if let Some(op) = accumulation(combine, number) {

@@ -43,7 +43,8 @@ pub fn emit(job: &Job, batch: Batch, sides: Sides) {
         let factor = unit.recip();
         crew.each_element(padded, |i, j| a.set(i, j, a.get(i, j).scaled(factor)));
         k.barrier();
-        Jacobi { crew, a: &a, vectors: &vectors, rotations: &rotations, even, largest: largest * factor, sides }.converge();
+        Jacobi { crew, a: &a, vectors: &vectors, rotations: &rotations, even, largest: largest * factor, sides }
+            .converge();
         let checked = |x: Number<'_>| {
             Number::of(k, x.element(batch.dtype)).map(|part| part.unless(!largest.is_finite(), f64::NAN))
         };

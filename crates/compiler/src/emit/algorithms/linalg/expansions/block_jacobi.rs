@@ -154,7 +154,8 @@ impl Range {
         let [bits, exponent_mask] = [largest, infinity].map(|x| encodings(b, x));
         let exponent = b.and(bits, exponent_mask);
         let power = b.bitcast(exponent, dtype);
-        let min_normal = b.full_like(power, if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() });
+        let min_normal =
+            b.full_like(power, if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() });
         Self { is_finite: b.unary(UnaryOp::IsFinite, largest), unit: b.max(power, min_normal) }
     }
 
@@ -287,7 +288,8 @@ impl Blocks {
             _ if block.is_multiple_of(2) => block - 2,
             _ => block + 2,
         };
-        let sources = b.constant(Literal::from_numbers(TensorType::new(DType::I32, &[blocks, 1]), (0..blocks).map(source)));
+        let sources =
+            b.constant(Literal::from_numbers(TensorType::new(DType::I32, &[blocks, 1]), (0..blocks).map(source)));
         let outer: u64 = shape[..dim].iter().product();
         let inner = b.ty(a).elements() / outer / blocks;
         let split = b.reshape(a, &[outer, blocks, inner]);
