@@ -5,6 +5,7 @@
 //! launches and gives every array a place.
 #![forbid(unsafe_code)]
 
+mod contraction;
 mod cost;
 mod emit;
 mod error;

@@ -8,7 +8,7 @@ mod matrix;
 mod table;
 
 pub use id::{Fit, ParseError, TargetId};
-pub use matrix::{Axis, Call, Digit, Factor, Layout, MatrixInstruction};
+pub use matrix::{Axis, Call, Digit, FragmentLayout, InputType, MatrixInstruction};
 
 /// A generation of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +48,8 @@ pub struct ComputeUnit {
     pub register_file: u32,
     /// The most threads that are resident at once.
     pub max_threads: u32,
+    /// The waves that keep its matrix units busy.
+    pub saturating_waves: u32,
     /// The f32 operations in a cycle, where a multiply-add is two.
     pub flops_per_cycle: u32,
     /// The peak rates at which it reads LDS, and the cache that all compute units share.
@@ -121,8 +123,8 @@ impl Target {
         f64::from(self.gflops) / f64::from(self.compute_units * self.compute_unit.flops_per_cycle)
     }
 
-    /// The matrix instruction that multiplies factors of this type.
-    pub fn matrix_instruction(&self, factor: Factor) -> Option<&'static MatrixInstruction> {
-        self.matrix.iter().find(|instruction| instruction.factor == factor)
+    /// The matrix instruction that multiplies operands of this type.
+    pub fn matrix_instruction(&self, input: InputType) -> Option<&'static MatrixInstruction> {
+        self.matrix.iter().find(|instruction| instruction.input == input)
     }
 }

@@ -13,6 +13,7 @@ const ALL_ATOMICS: FloatAtomics = FloatAtomics { f32: true, f64: true, packed_f1
 const GCN_UNIT: ComputeUnit = ComputeUnit {
     register_file: 64 * KIB,
     max_threads: 2560,
+    saturating_waves: 4,
     flops_per_cycle: 128,
     lds_bytes_per_cycle: 128,
     cache_bytes_per_cycle: 64,

@@ -6,7 +6,7 @@
 use ir::{BinaryOp, Builder, DType, DotDims, Graph, Node, Op, TensorType, UnaryOp, Value, other_dims};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::attention::{Plan, Sizes};
+use crate::cost::attention::{self, AttentionSizes};
 use crate::expand::Expansion;
 
 /// With fewer queries or keys the scores are small, and separate kernels have more to do side by side.
@@ -265,7 +265,7 @@ impl Pattern {
         let (batch, rows): (Vec<usize>, Vec<usize>) =
             (0..depth[0]).filter(|&axis| axis != self.key).partition(|&axis| keys.has(axis) || values.has(axis));
         let [b, q, s, d, e] = [&batch[..], &rows, &key, &depth, &width].map(|axes| self.size(axes));
-        let sizes = Sizes { batch: b, queries: q, keys: s, depth: d, width: e };
+        let sizes = AttentionSizes { batch: b, queries: q, keys: s, head: d, value_head: e };
         let precisions = [node, graph.def(self.steps[0].value)].map(|product| match &product.op {
             Op::Dot(dims) => dims.precision,
             _ => Default::default(),
@@ -273,7 +273,9 @@ impl Pattern {
         let precision = if precisions[0] == precisions[1] { precisions[0] } else { Default::default() };
         let dtype = graph.dtype(values.value);
         let dtype = if dtype == graph.dtype(keys.value) { dtype } else { DType::F32 };
-        Plan::choose(x.setting.target, dtype, precision, sizes).filter(|_| q.min(s) >= LEAST_LENGTH)?;
+        if q.min(s) < LEAST_LENGTH || !attention::has_kernel(x.setting.target, sizes, dtype, precision) {
+            return None;
+        }
         let extras = self.extras(graph);
         let inputs: Vec<Value> = self.factors.iter().chain(&extras).map(|view| view.value).collect();
         if is_still_needed(graph, self.steps[0].value, node, &inputs) {

@@ -2,9 +2,8 @@
 
 use ir::{BinaryOp, Builder, Dims, DotDims, Op, TensorType, Value, other_dims};
 
-use super::geometry::Geometry;
 use super::phases::by_phases;
-use super::unit::sum_type;
+use crate::contraction::{GemmSizes, Geometry, accumulator_type};
 
 /// What stands for a `Dot` or a `Convolution`, if it should not stay as it is.
 pub fn rewrite(b: &mut Builder, op: &Op, factors: [Value; 2], result: &TensorType) -> Option<Value> {
@@ -25,14 +24,13 @@ pub fn rewrite(b: &mut Builder, op: &Op, factors: [Value; 2], result: &TensorTyp
 
 /// Whether a tile would save no reads, or be nearly empty.
 fn is_thin(geometry: &Geometry) -> bool {
-    let extents = geometry.extents();
-    let [rows, columns] = extents.free;
-    rows.min(columns) == 1 || extents.depth <= 4 || rows.saturating_mul(columns) <= 64
+    let GemmSizes { m, n, k, .. } = geometry.sizes();
+    m.min(n) == 1 || k <= 4 || m.saturating_mul(n) <= 64
 }
 
 fn as_reduction(b: &mut Builder, dims: &DotDims, factors: [Value; 2], result: &TensorType) -> Value {
     let dtype = b.dtype(factors[0]);
-    let sum = sum_type(dtype.real(), result.dtype.real());
+    let sum = accumulator_type(dtype.real(), result.dtype.real());
     let sum = sum.complex().filter(|_| dtype.is_complex()).unwrap_or(sum);
     let bound = [[&dims.lhs_batch[..], &dims.lhs_contracting], [&dims.rhs_batch, &dims.rhs_contracting]];
     // The products are laid out as the larger factor is, inside the free dimensions of the smaller.
@@ -63,7 +61,7 @@ fn as_reduction(b: &mut Builder, dims: &DotDims, factors: [Value; 2], result: &T
 /// A complex product from real ones.
 fn by_parts(b: &mut Builder, op: &Op, factors: [Value; 2], result: &TensorType) -> Value {
     let dtype = b.dtype(factors[0]);
-    let part = result.with_dtype(sum_type(dtype.real(), result.dtype.real()));
+    let part = result.with_dtype(accumulator_type(dtype.real(), result.dtype.real()));
     if !dtype.is_complex() {
         return b.emit(op.clone(), &factors, part);
     }

@@ -1,0 +1,119 @@
+//! Tiles in registers, and what a thread does to them with no other's help.
+
+use kernel::{Builder, Index, Val, Var};
+use target::Axis;
+
+use crate::Layout;
+
+/// A tile in registers: the scalars that the running thread holds of it.
+#[derive(Clone, Debug)]
+pub struct Tile {
+    layout: Layout,
+    values: Vec<Val>,
+}
+
+impl Tile {
+    /// `values` come in the order of the layout's registers.
+    pub fn new(layout: &Layout, values: Vec<Val>) -> Self {
+        assert_eq!(values.len(), layout.register_count(), "a tile does not fill its layout");
+        Self { layout: layout.clone(), values }
+    }
+
+    pub fn splat(layout: &Layout, value: Val) -> Self {
+        Self::new(layout, vec![value; layout.register_count()])
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn values(&self) -> &[Val] {
+        &self.values
+    }
+
+    /// Applies `function` to each element, row by row.
+    pub fn map(&self, function: impl Fn(Val) -> Val) -> Self {
+        self.map_registers(|register| function(self.values[register]))
+    }
+
+    /// The same, with the element's row and column.
+    pub fn map_indexed(&self, b: &Builder, function: impl Fn(Val, &[Index; 2]) -> Val) -> Self {
+        let positions = self.layout.positions(b);
+        self.map_registers(|register| function(self.values[register], &positions[register]))
+    }
+
+    /// The same, on several tiles of one layout.
+    pub fn zip<const N: usize>(tiles: [&Tile; N], function: impl Fn([Val; N]) -> Val) -> Self {
+        assert!(tiles.iter().all(|tile| tile.layout == tiles[0].layout), "tiles differ in layout");
+        tiles[0].map_registers(|register| function(tiles.map(|tile| tile.values[register])))
+    }
+
+    fn map_registers(&self, function: impl Fn(usize) -> Val) -> Self {
+        let mut values = self.values.clone();
+        for register in self.layout.lines(Axis::Column).into_iter().flatten() {
+            values[register] = function(register);
+        }
+        Self::new(&self.layout, values)
+    }
+
+    /// Combines what this thread holds of each line along `axis`.
+    pub fn reduce_registers(&self, axis: Axis, combine: impl Fn(Val, Val) -> Val) -> Self {
+        let mut values = Vec::new();
+        for line in self.layout.lines(axis) {
+            let rest = line[1..].iter().map(|&register| self.values[register]);
+            values.push(rest.fold(self.values[line[0]], &combine));
+        }
+        Self::new(&self.layout.reduced_in_registers(axis), values)
+    }
+
+    /// Repeats along `axis` a tile that was reduced along it. `layout` must give each thread the same lines.
+    pub fn broadcast(&self, axis: Axis, layout: &Layout) -> Self {
+        assert_eq!(self.layout, layout.reduced(axis), "a broadcast would move values between threads");
+        let mut values = vec![self.values[0]; layout.register_count()];
+        for (line, &value) in layout.lines(axis).into_iter().zip(&self.values) {
+            for register in line {
+                values[register] = value;
+            }
+        }
+        Self::new(layout, values)
+    }
+}
+
+/// A tile in registers that can be assigned again, as one that a loop carries is.
+pub struct TileVar {
+    layout: Layout,
+    /// Each holds a vector of `width` consecutive registers.
+    pub(crate) vars: Vec<Var>,
+    width: usize,
+}
+
+impl TileVar {
+    pub fn new(b: &Builder, initial: &Tile) -> Self {
+        Self::in_vectors(b, initial, 1)
+    }
+
+    pub(crate) fn in_vectors(b: &Builder, initial: &Tile, width: usize) -> Self {
+        let vars = initial.values.chunks(width).map(|values| b.var(b.vector(values))).collect();
+        Self { layout: initial.layout.clone(), vars, width }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn get(&self, b: &Builder) -> Tile {
+        let vectors: Vec<Val> = self.vars.iter().map(|&var| b.get(var)).collect();
+        let mut values = Vec::new();
+        for vector in vectors {
+            values.extend((0..self.width as u32).map(|lane| b.extract(vector, lane)));
+        }
+        Tile::new(&self.layout, values)
+    }
+
+    pub fn set(&self, b: &Builder, tile: &Tile) {
+        assert_eq!(self.layout, tile.layout, "a variable changes its layout");
+        for (&var, values) in self.vars.iter().zip(tile.values.chunks(self.width)) {
+            b.set(var, b.vector(values));
+        }
+    }
+}
