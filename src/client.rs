@@ -150,7 +150,7 @@ pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
     let options = ffi::bytes(args.compile_options, args.compile_options_size)?;
     let request = pipeline::Request::decode(options)?;
     let devices = if request.portable { client.devices.clone() } else { client.assigned(&request, request.size())? };
-    let targets = Vec::from_iter(devices.iter().map(|device| device.inner.target().clone()));
+    let targets = Vec::from_iter(devices.iter().map(|device| device.inner.compile_target()));
     let source = read_program(args.program)?;
     let compiled = unless_forked(|| pipeline::compile(source, &targets, options))?;
     args.executable = LoadedExecutable::new(client, compiled.into(), options, &devices)?.into_raw();

@@ -15,10 +15,10 @@ pub fn unless_forked<T>(call: impl FnOnce() -> pipeline::Result<T>) -> Result<T>
 
 /// Loads an executable. A device that has no variant gets one, from the executable's source, when it first runs.
 pub fn load(runtime: &Runtime, executable: Arc<Executable>, devices: &[Device]) -> Result<Program> {
-    let targets = Vec::from_iter(devices.iter().map(|device| device.target().clone()));
+    let targets = Vec::from_iter(devices.iter().map(Device::compile_target));
     let executable = unless_forked(|| pipeline::for_mesh(executable, &targets))?;
     let compiler = |executable: &Executable, device: &Device| {
-        Ok(unless_forked(|| pipeline::compile_variant(executable, device.target()))?)
+        Ok(unless_forked(|| pipeline::compile_variant(executable, &device.compile_target()))?)
     };
     Ok(Program::load(runtime, executable, devices, Some(Box::new(compiler)))?)
 }

@@ -1,7 +1,7 @@
 //! `PJRT_DeviceDescription`: a GPU, which need not be present.
 
 use pjrt_sys::*;
-use target::TargetId;
+use target::DeviceTarget;
 
 use crate::error::Result;
 use crate::ffi::{self, Handle, handle};
@@ -9,7 +9,7 @@ use crate::values::{Attributes, Value};
 
 pub struct Description {
     pub id: u32,
-    pub target: TargetId,
+    pub target: DeviceTarget,
     /// The product's name.
     pub kind: String,
     attributes: Attributes,
@@ -19,20 +19,21 @@ pub struct Description {
 handle!(Description, PJRT_DeviceDescription);
 
 impl Description {
-    pub fn new(id: u32, target: TargetId, kind: &str, compute_units: Option<u32>) -> Self {
+    pub fn new(id: u32, target: DeviceTarget, kind: &str, cores: Option<u32>) -> Self {
         let mut attributes = vec![
-            ("compute_capability", Value::Text(target.processor.clone())),
-            ("target_id", Value::Text(target.to_string())),
+            ("compute_capability", Value::Text(target.id.processor.clone())),
+            ("target_id", Value::Text(target.id.to_string())),
             ("device_vendor", Value::Text("AMD".into())),
         ];
-        attributes.extend(compute_units.map(|count| ("core_count", Value::Integer(count.into()))));
+        attributes.extend(cores.map(|count| ("core_count", Value::Integer(count.into()))));
+        attributes.extend(target.compute_units.map(|count| ("compute_units", Value::Integer(count.into()))));
         let (name, debug) = (format!("RocmDevice(id={id})"), format!("rocm:{id}"));
         Self { id, target, kind: kind.into(), attributes: Attributes::new(attributes), name, debug }
     }
 
     pub fn of(device: &runtime::Device) -> Self {
         let properties = device.properties();
-        Self::new(device.id(), device.target().clone(), &properties.name, Some(properties.multiprocessors))
+        Self::new(device.id(), device.compile_target(), &properties.name, Some(properties.multiprocessors))
     }
 
     pub fn attributes(&self) -> &Attributes {

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use executable::MemoryKind;
 use pjrt_sys::*;
-use target::TargetId;
+use target::DeviceTarget;
 
 use crate::compile::unless_forked;
 use crate::description::Description;
@@ -23,7 +23,7 @@ handle!(Topology, PJRT_TopologyDescription);
 
 impl Topology {
     fn new(devices: Vec<Description>) -> Self {
-        let targets = Vec::from_iter(devices.iter().map(|device| device.target.to_string())).join(",");
+        let targets = Vec::from_iter(devices.iter().map(|device| device.target.id.to_string())).join(",");
         let attributes = Attributes::new(vec![("targets", Value::Text(targets))]);
         Self { raw_devices: devices.iter().map(Description::as_raw).collect(), devices, attributes }
     }
@@ -34,21 +34,37 @@ impl Topology {
 
     /// One device for each target in a list such as `gfx906,gfx90a:xnack-`.
     fn from_name(name: &str) -> Result<Self> {
-        let describe = |(id, target): (u32, TargetId)| {
-            Description::new(id, target.clone(), &target.processor, target.target().map(|row| row.compute_units))
+        let describe = |(id, typical): (u32, DeviceTarget)| {
+            let compute_units = typical.id.target().map(|row| row.compute_units);
+            Description::new(
+                id,
+                DeviceTarget { id: typical.id.clone(), compute_units },
+                &typical.id.processor,
+                compute_units,
+            )
         };
         Ok(Self::new((0..).zip(pipeline::parse_targets(name)?).map(describe).collect()))
     }
 
-    /// A line for each device: its ID, its target and its name.
+    /// A line for each device: its ID, its target with its compute units if they are known, and its name.
     fn to_text(&self) -> String {
-        self.devices.iter().map(|device| format!("{} {} {}\n", device.id, device.target, device.kind)).collect()
+        let line = |Description { id, target, kind, .. }: &Description| match target.compute_units {
+            Some(count) => format!("{id} {}/{count} {kind}\n", target.id),
+            None => format!("{id} {} {kind}\n", target.id),
+        };
+        self.devices.iter().map(line).collect()
     }
 
     fn from_text(text: &str) -> Option<Self> {
         let describe = |line: &str| {
             let mut words = line.splitn(3, ' ');
-            Some(Description::new(words.next()?.parse().ok()?, words.next()?.parse().ok()?, words.next()?, None))
+            let id = words.next()?.parse().ok()?;
+            let mut parts = words.next()?.splitn(2, '/');
+            let target = DeviceTarget {
+                id: parts.next()?.parse().ok()?,
+                compute_units: parts.next().map(str::parse).transpose().ok()?,
+            };
+            Some(Description::new(id, target, words.next()?, None))
         };
         text.lines().map(describe).collect::<Option<Vec<_>>>().filter(|devices| !devices.is_empty()).map(Self::new)
     }
@@ -64,7 +80,7 @@ impl Topology {
         unless_forked(|| pipeline::compile(source, &targets, options))
     }
 
-    fn target_of(&self, id: u32) -> Result<TargetId> {
+    fn target_of(&self, id: u32) -> Result<DeviceTarget> {
         let device = self.devices.iter().find(|device| device.id == id);
         device.map(|device| device.target.clone()).ok_or_else(|| invalid!("the topology has no device {id}"))
     }

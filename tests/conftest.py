@@ -17,6 +17,7 @@ if os.environ.get("PJRT_ROCM_SIMULATE"):
     # The sanitizer knows only HIP's allocations, so each buffer gets one of its own.
     os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "platform")
 os.environ.setdefault("PJRT_ROCM_SANITIZE", "strict")
+os.environ.setdefault("PJRT_ROCM_VERIFY", "1")
 os.environ["JAX_PLATFORMS"] = "rocm,cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 

@@ -62,13 +62,15 @@ def make_topology(api: Any, name: str, options: Mapping[str, Any]) -> Any:
 
 
 def key_cache_by_target() -> None:
-    """Gives each target its own entry in the compilation cache. JAX's key is the same for every GPU of a machine, so
-    the GPUs unlike the one that wrote an entry would compile the program again in every process."""
+    """Gives each target and count of compute units its own entry in the compilation cache. JAX's key is the same for
+    every GPU of a machine, so the GPUs unlike the one that wrote an entry would compile the program again in every
+    process, or run kernels that were planned for another size."""
     original = cache_key._hash_accelerator_config
 
     def with_targets(digest: Any, devices: Any) -> None:
         original(digest, devices)
-        digest.update(",".join(sorted({getattr(device, "target_id", "") for device in devices.flat})).encode())
+        kinds = {(getattr(device, "target_id", ""), getattr(device, "compute_units", 0)) for device in devices.flat}
+        digest.update(repr(sorted(kinds)).encode())
 
     vars(cache_key)["_hash_accelerator_config"] = with_targets
 

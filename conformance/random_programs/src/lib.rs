@@ -1,6 +1,7 @@
 //! Runs seeded random programs three ways: interpreted as they are, interpreted after the passes, and as kernels.
 //!
-//! `RANDOM_PROGRAMS=FIRST..END` chooses the seeds. They take turns on the devices of `PJRT_ROCM_SIMULATE`.
+//! `RANDOM_PROGRAMS=FIRST..END` chooses the seeds. They take turns on the devices of `PJRT_ROCM_SIMULATE`, and every
+//! other one takes some candidate for each kernel in place of the best.
 #![cfg(test)]
 
 mod combining;
@@ -11,6 +12,7 @@ mod movement;
 use std::panic::AssertUnwindSafe;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use compiler::Options;
 use executable::{Executable, Variant};
 use ir::{Literal, Module};
 use runtime::{Device, Runtime};
@@ -34,20 +36,23 @@ fn compare(actual: &[Literal], expected: &[Literal]) -> Result<()> {
     Ok(())
 }
 
-fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device) -> Result<()> {
+fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device, options: &Options) -> Result<()> {
     let expected = ir::interpret(&module.main, inputs).context("the interpreter gave up")?;
-    let program = compiler::Program::new(module.clone(), &compiler::Options::default())?;
+    let program = compiler::Program::new(module.clone(), options)?;
     let simplified = ir::interpret(program.graph(), inputs).context("the interpreter gave up after the passes")?;
     compare(&simplified, &expected).context("after the passes")?;
 
     let target = device.target().to_string();
-    let compiler::Lowered { schedule, kernels, .. } =
-        program.lower(device.target().target().context("unknown target")?)?;
+    let description = device.compile_target().describe().context("unknown target")?;
+    let plan = program.plan(&description)?;
+    let lowered = program.lower(&plan, &description)?;
+    lowered.verify()?;
+    let compiler::Lowered { schedule, kernels, .. } = lowered;
     let code_object = if kernels.is_empty() { Vec::new() } else { llvm::build(&kernels, &target)? };
     let variants = vec![Variant { target: target.clone(), code_object, schedule }];
     let compiled = Executable { signature: program.signature().clone(), variants, source: None, options: Vec::new() };
     let actual = cli::execute(runtime, compiled, device, std::slice::from_ref(device), inputs)?;
-    compare(&actual, &expected).with_context(|| format!("on {target}, as\n{}", program.graph()))
+    compare(&actual, &expected).with_context(|| format!("on {target}, as\n{plan}"))
 }
 
 #[test]
@@ -69,7 +74,8 @@ fn kernels_and_passes_agree_with_the_interpreter() -> Result<()> {
             let device = &runtime.devices()[seed as usize % runtime.devices().len()];
             let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| {
                 let (module, inputs) = generator::program(seed)?;
-                check(&module, &inputs, &runtime, device)
+                let candidate = seed.is_multiple_of(2).then_some(seed as usize / 2);
+                check(&module, &inputs, &runtime, device, &Options { candidate, ..Options::default() })
             }));
             println!("seed {seed} ran on {}", device.target());
             if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a panic"))) {

@@ -79,7 +79,8 @@ pub fn execute(
     inputs: &[Literal],
 ) -> Result<Vec<Literal>> {
     let compiler = |executable: &Executable, device: &Device| {
-        pipeline::compile_variant(executable, device.target()).map_err(|why| runtime::Error::Unfit(why.to_string()))
+        pipeline::compile_variant(executable, &device.compile_target())
+            .map_err(|why| runtime::Error::Unfit(why.to_string()))
     };
     let program = Program::load(runtime, Arc::new(compiled), candidates, Some(Box::new(compiler)))?;
     let uploads = program.executable().signature.parameters.iter().zip(inputs).map(|(parameter, input)| {

@@ -12,6 +12,12 @@ pub enum Error {
     Unimplemented { what: String, location: Location },
     #[error("the program needs more than 2^60 bytes of temporary memory")]
     TooLarge,
+    #[error("the verifier rejects the kernel {symbol}, at {source}")]
+    Unverified { symbol: String, source: kernel::VerifyError },
+    #[error(
+        "{label} combines too many arrays at once: its kernel needs {needed} bytes of LDS, and the GPU has {available}"
+    )]
+    TooMuchLds { label: String, needed: u64, available: u32 },
 }
 
 impl Error {
@@ -24,7 +30,7 @@ impl Error {
         match self {
             Error::Transform(error) => error.is_unimplemented(),
             Error::Unimplemented { .. } => true,
-            Error::Invalid(_) | Error::TooLarge => false,
+            _ => false,
         }
     }
 }

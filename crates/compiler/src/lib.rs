@@ -1,65 +1,40 @@
 //! Tensor IR into a schedule and LLVM IR.
 //!
-//! For each target, [`expand`] rewrites operations into those that have kernels, [`fuse`] groups them, [`emit`]
-//! writes each group's kernels around the elements that [`generate`] computes, and [`schedule`] orders the
-//! launches and gives every array a place.
+//! For each target the work goes one way. [`rewrite`] turns operations into those that have kernels, [`fuse`] groups
+//! them, and [`plan`] gives each fusion the configuration that [`cost`] expects to be fastest. [`emit`] writes the
+//! kernels, around the elements that [`generate`] computes. [`schedule`] orders the launches and places the arrays.
+//!
+//! A module uses only those that `tests/layers.rs` lists before it.
 #![forbid(unsafe_code)]
 
-mod contraction;
+mod analysis;
+mod command;
+mod context;
 mod cost;
 mod emit;
 mod error;
-mod expand;
 mod fuse;
 mod generate;
-mod rates;
+mod plan;
 mod rewrite;
 mod scalar;
 mod schedule;
 mod signature;
 
+use context::CompileContext;
+pub use context::Options;
 pub use error::Error;
-use executable::{Schedule, Signature};
+use executable::Signature;
 use ir::{Graph, Module};
+pub use plan::Plan;
+pub use schedule::Lowered;
 use target::Target;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Options {
-    pub replicas: u32,
-    pub partitions: u32,
-    /// The devices of a run are of several targets.
-    pub mixed: bool,
-    /// Makes floating-point scatters with colliding indices repeat bit for bit, at a cost in speed.
-    pub deterministic: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { replicas: 1, partitions: 1, mixed: false, deterministic: false }
-    }
-}
-
-/// What a program is being compiled for.
-#[derive(Clone, Copy)]
-struct Setting<'a> {
-    target: &'a Target,
-    options: &'a Options,
-}
 
 /// One device's share of a program, before any target is chosen.
 pub struct Program {
     main: Graph,
     signature: Signature,
     options: Options,
-}
-
-/// A program for one target.
-pub struct Lowered {
-    pub schedule: Schedule,
-    /// A module of LLVM IR for each kernel of the schedule.
-    pub kernels: Vec<String>,
-    /// Each distinct kernel that was written, with the number of the schedule's kernel that it first went into.
-    pub kernel_ir: Vec<(u32, std::rc::Rc<kernel::Kernel>)>,
 }
 
 impl Program {
@@ -79,8 +54,13 @@ impl Program {
         &self.main
     }
 
-    pub fn lower(&self, target: &Target) -> Result<Lowered, Error> {
-        let setting = Setting { target, options: &self.options };
-        schedule::lower(&self.main, &self.signature, setting)
+    /// Makes every decision about the program's kernels, and writes none.
+    pub fn plan(&self, target: &Target) -> Result<Plan, Error> {
+        Plan::of(&self.main, CompileContext { target, options: &self.options })
+    }
+
+    /// Writes and schedules the kernels of a plan that was made for the same target.
+    pub fn lower(&self, plan: &Plan, target: &Target) -> Result<Lowered, Error> {
+        schedule::lower(plan, &self.signature, target)
     }
 }

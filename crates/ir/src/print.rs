@@ -3,7 +3,10 @@
 use std::fmt::{self, Formatter};
 
 use crate::names::joined;
-use crate::{Graph, Linalg, Literal, Module, Number, Op, Value, WindowDim};
+use crate::{
+    Convolution, DotDims, FactorPrecision, Graph, IndexedDims, Linalg, Literal, Module, Node, NodeId, Number, Op,
+    Value, WindowDim,
+};
 
 /// How many elements of a constant are shown.
 const SHOWN_ELEMENTS: usize = 16;
@@ -48,12 +51,23 @@ impl fmt::Display for Graph {
     }
 }
 
-fn print(graph: &Graph, f: &mut Formatter<'_>, indent: usize) -> fmt::Result {
-    let typed = |values: &[Value]| joined(values.iter().map(|&value| format!("{value}: {}", graph.ty(value))), ", ");
-    let inner = indent + 2;
-    writeln!(f, "({}) {{", typed(graph.parameters()))?;
-    for (_, node) in graph.nodes().filter(|(_, node)| !matches!(node.op, Op::Parameter(_))) {
-        write!(f, "{:inner$}{} = {}({})", "", typed(&node.results), node.op.name(), joined(&node.operands, ", "))?;
+impl Graph {
+    /// One node as it stands in the graph's text. `indent` is that of its first line, which is left to the caller.
+    pub fn node_text(&self, node: NodeId, indent: usize) -> impl fmt::Display {
+        NodeText { graph: self, node: self.node(node), indent }
+    }
+}
+
+struct NodeText<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    indent: usize,
+}
+
+impl fmt::Display for NodeText<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { graph, node, indent } = *self;
+        write!(f, "{} = {}({})", typed(graph, &node.results), node.op.name(), joined(&node.operands, ", "))?;
         if let Some(attributes) = attributes(&node.op) {
             write!(f, " {attributes}")?;
         }
@@ -61,15 +75,63 @@ fn print(graph: &Graph, f: &mut Formatter<'_>, indent: usize) -> fmt::Result {
             f.write_str(" ")?;
             match region.as_binary() {
                 Some(op) => write!(f, "{{ {op} }}")?,
-                None => print(region, f, inner)?,
+                None => print(region, f, indent)?,
             }
         }
         if f.alternate() {
             write!(f, "  // {}", node.location.to_string().escape_debug())?;
         }
+        Ok(())
+    }
+}
+
+fn typed(graph: &Graph, values: &[Value]) -> String {
+    joined(values.iter().map(|&value| format!("{value}: {}", graph.ty(value))), ", ")
+}
+
+fn print(graph: &Graph, f: &mut Formatter<'_>, indent: usize) -> fmt::Result {
+    let inner = indent + 2;
+    writeln!(f, "({}) {{", typed(graph, graph.parameters()))?;
+    for (_, node) in graph.nodes().filter(|(_, node)| !matches!(node.op, Op::Parameter(_))) {
+        write!(f, "{:inner$}", "")?;
+        fmt::Display::fmt(&NodeText { graph, node, indent: inner }, f)?;
         writeln!(f)?;
     }
     write!(f, "{:inner$}return {}\n{:indent$}}}", "", joined(&graph.results, ", "), "")
+}
+
+/// The lists of dimensions that are not empty, by name.
+fn named_dims(lists: &[(&str, &[usize])]) -> String {
+    joined(lists.iter().filter(|(_, dims)| !dims.is_empty()).map(|(name, dims)| format!("{name}={dims:?}")), " ")
+}
+
+fn indexed(dims: &IndexedDims) -> String {
+    named_dims(&[
+        ("window", &dims.window),
+        ("collapsed", &dims.collapsed),
+        ("index_map", &dims.index_map),
+        ("operand_batch", &dims.operand_batch),
+        ("indices_batch", &dims.indices_batch),
+    ])
+}
+
+fn dot(dims: &DotDims) -> String {
+    let mut text = format!("contracting={:?}x{:?}", dims.lhs_contracting, dims.rhs_contracting);
+    if !dims.lhs_batch.is_empty() {
+        text += &format!(" batch={:?}x{:?}", dims.lhs_batch, dims.rhs_batch);
+    }
+    if dims.precision != FactorPrecision::Full {
+        text += &format!(" precision={:?}", dims.precision);
+    }
+    text
+}
+
+/// Each array's dimensions are listed as: the batch or the filters, the features, and the spatial ones.
+fn convolution(dims: &Convolution) -> String {
+    let [input, kernel, output] = [&dims.input, &dims.kernel, &dims.output]
+        .map(|array| [&[array.outer, array.feature], &array.spatial[..]].concat());
+    let arrays = named_dims(&[("input", &input), ("kernel", &kernel), ("output", &output)]);
+    format!("{arrays} groups={},{} {}", dims.feature_groups, dims.batch_groups, joined(&dims.window, " "))
 }
 
 fn attributes(op: &Op) -> Option<String> {
@@ -82,13 +144,13 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Transpose { permutation } => format!("permutation={permutation:?}"),
         Op::Slice { starts, strides } => format!("starts={starts:?} strides={strides:?}"),
         Op::Pad { low, interior } => format!("low={low:?} interior={interior:?}"),
-        Op::Gather { dims, slice_sizes } => format!("{dims:?} sizes={slice_sizes:?}"),
+        Op::Gather { dims, slice_sizes } => format!("{} sizes={slice_sizes:?}", indexed(dims)),
         Op::ReduceWindow { window, .. } | Op::SelectAndScatter { window, .. } => joined(window, " "),
-        Op::Scatter { dims, unique_indices, .. } => format!("{dims:?} unique={unique_indices}"),
+        Op::Scatter { dims, unique_indices, .. } => format!("{} unique={unique_indices}", indexed(dims)),
         Op::Scan { dim, reverse, .. } => format!("dim={dim} reverse={reverse}"),
         Op::Sort { dim, stable, .. } => format!("dim={dim} stable={stable}"),
-        Op::Dot(dims) => format!("{dims:?}"),
-        Op::Convolution(dims) => format!("{dims:?}"),
+        Op::Dot(dims) => dot(dims),
+        Op::Convolution(dims) => convolution(dims),
         Op::Fft { kind, lengths } => format!("{kind:?} lengths={lengths:?}"),
         Op::Linalg(Linalg::LowerSolve { unit_diagonal }) => format!("unit_diagonal={unit_diagonal}"),
         Op::RngBits(algorithm) => format!("{algorithm:?}"),

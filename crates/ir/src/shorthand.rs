@@ -189,6 +189,23 @@ impl Builder {
         self.region(&[scalar.clone(), scalar], |b, x| vec![b.binary(op, x[0], x[1])])
     }
 
+    /// A combiner with a `Bool` before its other values, which ignores those where that is false. It needs no
+    /// identity.
+    pub fn flagged_combiner(&mut self, combine: &Graph) -> Region {
+        let mut types = vec![TensorType::scalar(DType::Bool)];
+        types.extend(combine.results.iter().map(|&result| combine.ty(result).clone()));
+        self.region(&[&types[..], &types].concat(), |b, parameters| {
+            let (left, right) = parameters.split_at(types.len());
+            let combined = b.inline(combine, &[&left[1..], &right[1..]].concat());
+            let mut results = vec![b.or(left[0], right[0])];
+            for (number, both) in (1..).zip(combined) {
+                let with_right = b.select(left[0], both, right[number]);
+                results.push(b.select(right[0], with_right, left[number]));
+            }
+            results
+        })
+    }
+
     /// Reduces the ascending `dims` with an operation that has an identity.
     pub fn reduce(&mut self, op: BinaryOp, x: Value, dims: &[usize]) -> Value {
         let dtype = self.dtype(x);

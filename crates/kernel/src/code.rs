@@ -1,5 +1,7 @@
 //! The data of a finished kernel.
 
+use std::collections::BTreeSet;
+
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 use target::MatrixInstruction;
@@ -271,7 +273,7 @@ impl Stmt {
         .flatten()
     }
 
-    pub(crate) fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
+    pub(crate) fn blocks_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Block> {
         match self {
             Stmt::If { then: a, otherwise: b, .. } | Stmt::While { head: a, body: b, .. } => [Some(a), Some(b)],
             Stmt::For { body, .. } => [Some(body), None],
@@ -281,10 +283,28 @@ impl Stmt {
         .flatten()
     }
 
+    /// Visits the values that the statement itself uses, apart from the blocks that it holds.
+    pub(crate) fn each_operand(&self, values: &PrimaryMap<Val, Inst>, visit: &mut impl FnMut(Val)) {
+        match self {
+            Stmt::Define(value) => values[*value].op.each_operand(visit),
+            Stmt::Store(access, value) => {
+                visit(*value);
+                access.each_operand(visit);
+            }
+            Stmt::Set(_, value)
+            | Stmt::If { condition: value, .. }
+            | Stmt::For { count: value, .. }
+            | Stmt::While { condition: value, .. } => visit(*value),
+            Stmt::Barrier | Stmt::Pin => {}
+        }
+    }
+
     /// Visits this statement and all inside it.
     pub(crate) fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt)) {
         visit(self);
-        self.blocks().flatten().for_each(|inner| inner.walk(visit));
+        for inner in self.blocks().flatten() {
+            inner.walk(visit);
+        }
     }
 }
 
@@ -297,6 +317,8 @@ pub struct Kernel {
     pub vars: PrimaryMap<Var, Type>,
     pub values: PrimaryMap<Val, Inst>,
     pub body: Block,
+    /// The values that the emitter claims are the same in all threads of a workgroup.
+    pub uniform: BTreeSet<Val>,
 }
 
 impl Kernel {

@@ -17,8 +17,10 @@ mod tests;
 mod text;
 mod types;
 mod vectorize;
+pub mod verify;
 
 pub use builder::{Builder, Scope};
 pub use code::*;
 pub use index::{Atom, Index, delinearize, linearize};
 pub use types::*;
+pub use verify::VerifyError;

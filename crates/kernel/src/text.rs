@@ -223,7 +223,8 @@ impl<'a> Names<'a> {
         match stmt {
             Stmt::Define(value) => {
                 let inst = &self.kernel.values[*value];
-                format!("{}: {} = {}", self.value(*value), type_name(inst.ty), self.op(&inst.op))
+                let claim = if self.kernel.uniform.contains(value) { "uniform " } else { "" };
+                format!("{}: {claim}{} = {}", self.value(*value), type_name(inst.ty), self.op(&inst.op))
             }
             Stmt::Set(var, value) => format!("{var} = {}", self.value(*value)),
             Stmt::Store(access, value) => {

@@ -69,6 +69,11 @@ impl Type {
     pub fn bytes(self) -> u64 {
         self.scalar.bytes() * u64::from(self.lanes)
     }
+
+    /// What the address of an access of this type is a multiple of.
+    pub(crate) fn alignment(self) -> u64 {
+        1 << self.bytes().trailing_zeros().min(4)
+    }
 }
 
 impl From<Scalar> for Type {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, io};
 
 use executable::Source;
-use target::TargetId;
+use target::DeviceTarget;
 
 use crate::{Error, Result};
 
@@ -69,9 +69,10 @@ impl Dump {
 }
 
 /// Whether the text of a compile for `targets` may get a file of this name.
-pub fn is_text_output(name: &Path, targets: &[TargetId]) -> bool {
+pub fn is_text_output(name: &Path, targets: &[DeviceTarget]) -> bool {
     let Some(extension) = name.extension() else { return false };
-    let is_of_target = targets.iter().any(|id| name.file_stem().is_some_and(|stem| *stem == *id.to_string()));
+    let is_of_target =
+        targets.iter().any(|target| name.file_stem().is_some_and(|stem| *stem == *target.id.to_string()));
     let is_program = ["mlir", "mlirbc", "pb"].iter().any(|known| extension == *known);
     extension == "ir" || (is_of_target && !is_program)
 }

@@ -53,6 +53,7 @@ impl Error {
         match self {
             Error::Import(cause) if cause.is_unimplemented() => PJRT_Error_Code_UNIMPLEMENTED,
             Error::Compiler(cause) if cause.is_unimplemented() => PJRT_Error_Code_UNIMPLEMENTED,
+            Error::Compiler(compiler::Error::Unverified { .. }) => PJRT_Error_Code_INTERNAL,
             Error::Options(_)
             | Error::TargetId(_)
             | Error::UnknownTarget(_)

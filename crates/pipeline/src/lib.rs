@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use executable::{Executable, Signature, Source, Variant};
-use target::{Target, TargetId};
+use target::{DeviceTarget, Target, TargetId};
 
 pub use cost::Cost;
 use dump::Dump;
@@ -25,7 +25,7 @@ pub use request::{Request, deterministic_by_environment, is_on};
 const STACK_BYTES: usize = 512 << 20;
 
 /// Compiles one variant for each distinct target. `options` is a serialized `CompileOptionsProto`, or empty.
-pub fn compile(source: Source, targets: &[TargetId], options: &[u8]) -> Result<Executable> {
+pub fn compile(source: Source, targets: &[DeviceTarget], options: &[u8]) -> Result<Executable> {
     let request = Request::decode(options)?;
     let settings = request.compiler_options(request.size() > 1 && differ(targets));
     let (signature, variants) = on_big_stack(|| build(&source, targets, &settings))?;
@@ -33,13 +33,13 @@ pub fn compile(source: Source, targets: &[TargetId], options: &[u8]) -> Result<E
 }
 
 /// Writes into `folder` all that a dump holds up to the LLVM IR, and generates no code.
-pub fn write_text(source: &Source, targets: &[TargetId], folder: &Path) -> Result<()> {
+pub fn write_text(source: &Source, targets: &[DeviceTarget], folder: &Path) -> Result<()> {
     let options = Request::decode(&[])?.compiler_options(false);
     on_big_stack(|| {
         let mut dump = Dump::into_folder(folder)?;
         let program = prepare(source, &options, &mut dump)?;
-        for id in distinct(targets) {
-            lower(&program, id, &dump)?;
+        for device in distinct(targets) {
+            lower(&program, device, &dump)?;
         }
         Ok(())
     })
@@ -47,7 +47,7 @@ pub fn write_text(source: &Source, targets: &[TargetId], folder: &Path) -> Resul
 
 /// The executable that devices of these targets can run together. A cache may offer a mixed mesh a program that was
 /// compiled for like devices, and does not keep them in step: that one is compiled again.
-pub fn for_mesh(executable: Arc<Executable>, targets: &[TargetId]) -> Result<Arc<Executable>> {
+pub fn for_mesh(executable: Arc<Executable>, targets: &[DeviceTarget]) -> Result<Arc<Executable>> {
     if executable.signature.devices() > 1 && differ(targets) && !is_for_mixed_mesh(&executable) {
         return Ok(compile(original(&executable)?.0.clone(), targets, &executable.options)?.into());
     }
@@ -55,7 +55,7 @@ pub fn for_mesh(executable: Arc<Executable>, targets: &[TargetId]) -> Result<Arc
 }
 
 /// Compiles an executable's source for one more target.
-pub fn compile_variant(executable: &Executable, target: &TargetId) -> Result<Variant> {
+pub fn compile_variant(executable: &Executable, target: &DeviceTarget) -> Result<Variant> {
     let (source, options) = original(executable)?;
     let (signature, mut variants) = on_big_stack(|| build(source, std::slice::from_ref(target), &options))?;
     variants.pop().filter(|_| signature == executable.signature).ok_or(Error::StaleSource)
@@ -86,10 +86,10 @@ fn reread<T: Send>(
 }
 
 /// Reads a list such as `gfx906,gfx90a:xnack-`, in which every processor must be one that the compiler knows.
-pub fn parse_targets(list: &str) -> Result<Vec<TargetId>> {
+pub fn parse_targets(list: &str) -> Result<Vec<DeviceTarget>> {
     let parse = |text: &str| {
-        let id: TargetId = text.trim().parse()?;
-        known(&id).map(|_| id)
+        let device = text.trim().parse::<TargetId>()?.into();
+        describe(&device).map(|_| device)
     };
     list.split(',').map(parse).collect()
 }
@@ -105,8 +105,8 @@ fn on_big_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     })
 }
 
-fn differ(targets: &[TargetId]) -> bool {
-    targets.iter().any(|target| *target != targets[0])
+fn differ(targets: &[DeviceTarget]) -> bool {
+    targets.iter().any(|target| target.id != targets[0].id)
 }
 
 fn is_for_mixed_mesh(executable: &Executable) -> bool {
@@ -118,8 +118,8 @@ fn read(source: &Source) -> Result<ir::Module> {
     Ok(if module.name.is_empty() { ir::Module { name: "main".into(), ..module } } else { module })
 }
 
-fn known(id: &TargetId) -> Result<&'static Target> {
-    id.target().ok_or_else(|| Error::UnknownTarget(id.processor.clone()))
+fn describe(device: &DeviceTarget) -> Result<Target> {
+    device.describe().ok_or_else(|| Error::UnknownTarget(device.id.processor.clone()))
 }
 
 /// What an executable was compiled from.
@@ -128,11 +128,14 @@ fn original(executable: &Executable) -> Result<(&Source, compiler::Options)> {
     Ok((executable.source.as_ref().ok_or(Error::NoSource)?, options))
 }
 
-fn distinct(targets: &[TargetId]) -> Vec<&TargetId> {
-    let mut found = Vec::new();
-    for id in targets {
-        if !found.contains(&id) {
-            found.push(id);
+/// One GPU for each target ID. The code is shared, so it is planned for the one with the fewest compute units.
+fn distinct(targets: &[DeviceTarget]) -> Vec<&DeviceTarget> {
+    let mut found: Vec<&DeviceTarget> = Vec::new();
+    for device in targets {
+        match found.iter_mut().find(|known| known.id == device.id) {
+            Some(known) if device.compute_units < known.compute_units => *known = device,
+            Some(_) => {}
+            None => found.push(device),
         }
     }
     found
@@ -150,34 +153,36 @@ fn prepare(source: &Source, options: &compiler::Options, dump: &mut Dump) -> Res
     Ok(program)
 }
 
-fn lower(program: &compiler::Program, id: &TargetId, dump: &Dump) -> Result<compiler::Lowered> {
-    let lowered = program.lower(known(id)?)?;
+fn lower(program: &compiler::Program, device: &DeviceTarget, dump: &Dump) -> Result<compiler::Lowered> {
+    let id = &device.id;
+    let target = &describe(device)?;
+    let plan = program.plan(target)?;
+    dump.write(&format!("{id}.fusions"), || plan.to_string())?;
+    let lowered = program.lower(&plan, target)?;
     dump.write(&format!("{id}.schedule"), || lowered.schedule.to_string())?;
-    dump.write(&format!("{id}.kernels"), || kernel_text(&lowered))?;
+    dump.write(&format!("{id}.kernels"), || lowered.kernel_text())?;
     dump.write(&format!("{id}.ll"), || lowered.kernels.join("\n"))?;
+    if request::verifies_by_environment() {
+        lowered.verify()?;
+    }
     Ok(lowered)
 }
 
-fn kernel_text(lowered: &compiler::Lowered) -> String {
-    let symbol = |number: u32| &lowered.schedule.kernels[number as usize].symbol;
-    Vec::from_iter(lowered.kernel_ir.iter().map(|(number, kernel)| kernel.text(symbol(*number)))).join("\n")
-}
-
-fn build(source: &Source, targets: &[TargetId], options: &compiler::Options) -> Result<(Signature, Vec<Variant>)> {
+fn build(source: &Source, targets: &[DeviceTarget], options: &compiler::Options) -> Result<(Signature, Vec<Variant>)> {
     let mut dump = Dump::by_environment(source)?;
     let program = prepare(source, options, &mut dump)?;
     let name = &program.signature().name;
     let mut variants = Vec::new();
-    for id in distinct(targets) {
-        let target = id.to_string();
+    for device in distinct(targets) {
+        let target = device.id.to_string();
         let start = Instant::now();
-        let compiler::Lowered { schedule, kernels, .. } = lower(&program, id, &dump)?;
+        let compiler::Lowered { schedule, kernels, .. } = lower(&program, device, &dump)?;
         let lowering = start.elapsed();
         let mut code_object = Vec::new();
         if !kernels.is_empty() {
             code_object = llvm::build(&kernels, &target)?;
-            dump.write(&format!("{id}.hsaco"), || &code_object)?;
-            dump.write(&format!("{id}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()))?;
+            dump.write(&format!("{target}.hsaco"), || &code_object)?;
+            dump.write(&format!("{target}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()))?;
         }
         tracing::info!(name, target, kernels = kernels.len(), ?lowering, llvm = ?start.elapsed() - lowering, "compiled");
         variants.push(Variant { target, code_object, schedule });

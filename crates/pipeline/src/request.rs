@@ -25,6 +25,11 @@ pub fn deterministic_by_environment() -> bool {
     std::env::var("PJRT_ROCM_DETERMINISTIC").is_ok_and(|value| is_on(&value))
 }
 
+/// Whether `PJRT_ROCM_VERIFY` is on.
+pub(crate) fn verifies_by_environment() -> bool {
+    std::env::var("PJRT_ROCM_VERIFY").is_ok_and(|value| is_on(&value))
+}
+
 /// How the value of a switch is read.
 pub fn is_on(text: &str) -> bool {
     !["", "0", "false", "no", "off"].contains(&text.to_lowercase().as_str())
@@ -62,7 +67,7 @@ impl Request {
 
     pub(crate) fn compiler_options(&self, mixed: bool) -> compiler::Options {
         let Self { replicas, partitions, deterministic, .. } = *self;
-        compiler::Options { replicas, partitions, mixed, deterministic }
+        compiler::Options { replicas, partitions, mixed, deterministic, candidate: None }
     }
 
     /// The number of devices that one run takes.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use executable::{MemoryKind, Variant};
-use target::{Target, TargetId};
+use target::{DeviceTarget, Target, TargetId};
 
 use crate::memory::{Allocation, Allocator, Policy};
 use crate::queue::Queue;
@@ -86,6 +86,11 @@ impl Device {
 
     pub fn compute_units(&self) -> u32 {
         self.0.architecture.compute_units_in(self.properties().multiprocessors)
+    }
+
+    /// What a program for it is compiled for.
+    pub fn compile_target(&self) -> DeviceTarget {
+        DeviceTarget { id: self.target().clone(), compute_units: Some(self.compute_units()) }
     }
 
     /// Whether its memory is the system's.

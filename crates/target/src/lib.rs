@@ -7,6 +7,7 @@ mod id;
 mod matrix;
 mod table;
 
+pub use device::DeviceTarget;
 pub use id::{Fit, ParseError, TargetId};
 pub use matrix::{Axis, Call, Digit, FragmentLayout, InputType, MatrixInstruction};
 
@@ -73,7 +74,7 @@ pub struct Latencies {
 }
 
 /// One GPU architecture. Counts and rates are those of a typical product, and serve only the cost model.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     /// LLVM's name for the processor.
     pub name: &'static str,
@@ -120,7 +121,7 @@ impl Target {
 
     /// The cycles in a nanosecond.
     pub fn clock(&self) -> f64 {
-        f64::from(self.gflops) / f64::from(self.compute_units * self.compute_unit.flops_per_cycle)
+        f64::from(self.gflops) / f64::from(self.compute_units) / f64::from(self.compute_unit.flops_per_cycle)
     }
 
     /// The matrix instruction that multiplies operands of this type.

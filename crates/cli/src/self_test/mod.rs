@@ -48,7 +48,7 @@ impl Test {
         let text = self.text.replace("ELEMENT", self.types[0]).replace("SUM", self.types[1]);
         let (program, reference) = text.split_once("// -----").unwrap_or((&text, &text));
         let source = Source { format: "mlir".into(), code: program.into() };
-        let compiled = pipeline::compile(source, std::slice::from_ref(device.target()), &[])?;
+        let compiled = pipeline::compile(source, &[device.compile_target()], &[])?;
         let parameters = (1..).zip(&compiled.signature.parameters);
         let inputs = Vec::from_iter(parameters.map(|(seed, parameter)| input(&parameter.array.ty, seed)));
 

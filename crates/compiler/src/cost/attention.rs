@@ -2,13 +2,16 @@
 
 use std::fmt;
 
-use ir::{DType, FactorPrecision};
+use ir::{DType, FactorPrecision, Graph, Node, Op};
 use target::Target;
-use tile::{Contiguity, SLOT_GROUP};
+use tile::{Axis, Contiguity, SLOT_GROUP};
 
 use super::mma::{Mma, TileProduct, describe_load, main_loop_time};
-use super::{MAX_REGISTERS, Machine, Resources, SPARE_REGISTERS};
+use super::{MAX_REGISTERS, Machine, Problem, Resources, SPARE_REGISTERS};
+use crate::analysis::attention::{AttentionSizes, KEYS, QUERIES, VALUES};
 
+/// With fewer queries or keys the scores are small, and separate kernels have more to do side by side.
+const MIN_LENGTH: u64 = 16;
 /// The queries of a workgroup, and the waves that share them.
 const QUERY_TILES: [(u32, u32); 9] =
     [(128, 4), (128, 8), (64, 4), (64, 8), (32, 2), (32, 4), (32, 8), (16, 1), (16, 4)];
@@ -19,17 +22,6 @@ const REGISTERS_PER_ROW: u32 = 4;
 /// What scales, masks, exponentiates, adds and stores one score, and what a lane does for each of its rows.
 const INSTRUCTIONS_PER_SCORE: u32 = 10;
 const INSTRUCTIONS_PER_ROW: u32 = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AttentionSizes {
-    pub batch: u64,
-    pub queries: u64,
-    pub keys: u64,
-    /// The length of a query or a key.
-    pub head: u64,
-    /// The length of a value.
-    pub value_head: u64,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AttentionProblem {
@@ -121,61 +113,84 @@ impl fmt::Display for AttentionConfig {
     }
 }
 
-/// Whether any configuration fits the target, which neither the result's type nor the operands' layouts change.
-pub fn has_kernel(target: &Target, sizes: AttentionSizes, operands: DType, precision: FactorPrecision) -> bool {
+/// Whether it is large enough and a configuration fits the target, whatever the result's type and the layouts are.
+pub fn is_worth_a_kernel(target: &Target, sizes: AttentionSizes, operands: DType, precision: FactorPrecision) -> bool {
     let problem =
         AttentionProblem { sizes, operands, result: DType::F32, precision, contiguity: [Contiguity::NONE; 3] };
-    !candidates(target, &problem).is_empty()
+    sizes.queries.min(sizes.keys) >= MIN_LENGTH && !problem.candidates(target).is_empty()
 }
 
-/// The configurations that fit the target. Those whose tiles are mostly empty, or have one slot group a side, are
-/// left out if there are others.
-pub fn candidates(target: &Target, problem: &AttentionProblem) -> Vec<AttentionConfig> {
-    let sizes = problem.sizes;
-    let (Ok(head), Ok(value_head)) = (u16::try_from(sizes.head), u16::try_from(sizes.value_head)) else {
-        return Vec::new();
-    };
-    let mma = Mma::select(target, problem.operands, DType::F32, problem.precision);
-    let head = u32::from(head).next_multiple_of(mma.k_per_plane());
-    let value_head = u32::from(value_head).next_multiple_of(SLOT_GROUP);
-    let mut candidates = Vec::new();
-    for (queries, waves) in QUERY_TILES {
-        for keys in KEY_TILES {
-            let interleave = [
-                mma.atom.interleave_for_stores(keys, mma.operand_bytes()),
-                mma.atom.interleave_for_stores(value_head, problem.result.bytes() as u32),
-            ];
-            let loads = problem.contiguity;
-            candidates.push(AttentionConfig { mma, queries, keys, head, value_head, waves, loads, interleave });
+impl AttentionProblem {
+    /// `contiguous_dims` are those of the queries, the keys and the values, as far as they are known.
+    pub fn of(graph: &Graph, node: &Node, contiguous_dims: [Option<usize>; 3]) -> Self {
+        let Op::Attention { precision, .. } = node.op else { unreachable!("{} is no attention", node.op.name()) };
+        let contiguity = |operand: usize, [rows, columns]: [usize; 2]| {
+            let shape = graph.shape(node.operands[operand]);
+            match contiguous_dims[operand] == Some(rows) {
+                true => Contiguity::along(Axis::Row, shape[rows]),
+                false => Contiguity::along(Axis::Column, shape[columns]),
+            }
+        };
+        Self {
+            sizes: AttentionSizes::of(graph, node),
+            operands: graph.dtype(node.operands[QUERIES]),
+            result: graph.dtype(node.results[0]),
+            precision,
+            contiguity: [contiguity(QUERIES, [1, 2]), contiguity(KEYS, [1, 2]), contiguity(VALUES, [2, 1])],
         }
     }
-    candidates.retain(|config| config.fits(target));
-    let faults = |config: &AttentionConfig| {
-        let is_too_large = u64::from(config.queries) > sizes.queries.next_power_of_two()
-            || u64::from(config.keys) > sizes.keys.max(32).next_power_of_two();
-        (is_too_large, config.queries == SLOT_GROUP, config.keys == SLOT_GROUP)
-    };
-    let least = candidates.iter().map(faults).min();
-    candidates.retain(|config| Some(faults(config)) == least);
-    candidates
 }
 
-/// From the start of the launch to its end.
-pub fn estimate(target: &Target, problem: &AttentionProblem, config: &AttentionConfig) -> f64 {
-    let [scores, output] = config.products();
-    let for_rows = INSTRUCTIONS_PER_ROW * config.rows_per_lane() * config.threads();
-    let softmax = INSTRUCTIONS_PER_SCORE * scores.area() + for_rows + output.area();
-    let softmax_time = target.compute_time(f64::from(softmax) * target.units() as f64);
-    // The values load while the scores are computed, and the next keys while the values are added up.
-    let phases = [
-        scores.busy_time(target, output.operand_bytes(1)) + softmax_time,
-        output.busy_time(target, scores.operand_bytes(1)),
-    ];
-    let workgroups = config.workgroups(problem.sizes);
-    main_loop_time(target, &config.mma, workgroups, config.resources(), config.iterations(problem.sizes), &phases)
-}
+impl Problem for AttentionProblem {
+    type Config = AttentionConfig;
 
-/// `None` where [`has_kernel`] is false.
-pub fn best(target: &Target, problem: &AttentionProblem) -> Option<AttentionConfig> {
-    super::cheapest(candidates(target, problem), |config| estimate(target, problem, config))
+    /// The configurations that fit the target. Those whose tiles are mostly empty, or have one slot group a side, are
+    /// left out if there are others.
+    fn candidates(&self, target: &Target) -> Vec<AttentionConfig> {
+        let sizes = self.sizes;
+        let (Ok(head), Ok(value_head)) = (u16::try_from(sizes.head), u16::try_from(sizes.value_head)) else {
+            return Vec::new();
+        };
+        let mma = Mma::select(target, self.operands, DType::F32, self.precision);
+        let head = u32::from(head).next_multiple_of(mma.k_per_plane());
+        let value_head = u32::from(value_head).next_multiple_of(SLOT_GROUP);
+        let mut candidates = Vec::new();
+        for (queries, waves) in QUERY_TILES {
+            for keys in KEY_TILES {
+                let interleave = [
+                    mma.atom.interleave_for_stores(keys, mma.operand_bytes()),
+                    mma.atom.interleave_for_stores(value_head, self.result.bytes() as u32),
+                ];
+                let loads = self.contiguity;
+                candidates.push(AttentionConfig { mma, queries, keys, head, value_head, waves, loads, interleave });
+            }
+        }
+        candidates.retain(|config| config.fits(target));
+        let faults = |config: &AttentionConfig| {
+            let is_too_large = u64::from(config.queries) > sizes.queries.next_power_of_two()
+                || u64::from(config.keys) > sizes.keys.max(32).next_power_of_two();
+            (is_too_large, config.queries == SLOT_GROUP, config.keys == SLOT_GROUP)
+        };
+        let least = candidates.iter().map(faults).min();
+        candidates.retain(|config| Some(faults(config)) == least);
+        candidates
+    }
+
+    fn estimate(&self, target: &Target, config: &AttentionConfig) -> f64 {
+        let [scores, output] = config.products();
+        let for_rows = INSTRUCTIONS_PER_ROW * config.rows_per_lane() * config.threads();
+        let softmax = INSTRUCTIONS_PER_SCORE * scores.area() + for_rows + output.area();
+        let softmax_time = target.compute_time(f64::from(softmax) * target.units() as f64);
+        // The values load while the scores are computed, and the next keys while the values are added up.
+        let phases = [
+            scores.busy_time(target, output.operand_bytes(1)) + softmax_time,
+            output.busy_time(target, scores.operand_bytes(1)),
+        ];
+        let workgroups = config.workgroups(self.sizes);
+        main_loop_time(target, &config.mma, workgroups, config.resources(), config.iterations(self.sizes), &phases)
+    }
+
+    fn rank(&self, target: &Target, _: usize, config: &AttentionConfig) -> f64 {
+        self.estimate(target, config)
+    }
 }

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use ir::DType;
+use ir::{DType, Graph, Node};
 use target::Target;
 
 use super::split_k::{SplitK, widest_vector};
-use super::{Machine, THREADS};
-use crate::contraction::{GemmSizes, accumulator_type};
+use super::{Machine, Problem, THREADS};
+use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, accumulator_type};
 
 /// With a shorter M or N, a GEMM's tile would be nearly empty.
 const MIN_GEMM_SIDE: u64 = 4;
@@ -29,6 +29,17 @@ pub struct DirectConvolutionProblem {
 }
 
 impl DirectConvolutionProblem {
+    pub fn of(graph: &Graph, node: &Node) -> Self {
+        let result = graph.ty(node.results[0]);
+        Self {
+            k_loops: Contraction::of(graph, node).extents_of(GemmDim::K),
+            results: result.elements(),
+            row: result.shape.iter().copied().rfind(|&extent| extent > 1).unwrap_or(1),
+            operands: graph.dtype(node.operands[0]),
+            result: result.dtype,
+        }
+    }
+
     fn k(&self) -> u64 {
         self.k_loops.iter().product()
     }
@@ -68,42 +79,49 @@ pub fn suits(sizes: GemmSizes) -> bool {
     sizes.m.min(sizes.n) < MIN_GEMM_SIDE
 }
 
-/// Splits up to the one that fills the device, each with vectors up to the widest that leaves no compute unit idle.
-pub fn candidates(target: &Target, problem: &DirectConvolutionProblem) -> Vec<DirectConvolutionConfig> {
-    let accumulator = accumulator_type(problem.operands, problem.result);
-    let unroll = unroll(&problem.k_loops);
-    let iterations = problem.k() / unroll;
-    let max_parts =
-        (target.filling_threads() / problem.results).min(problem.k() / MIN_K_PER_SPLIT).clamp(1, MAX_SPLITS);
-    let mut candidates = Vec::new();
-    for halvings in 0..=max_parts.ilog2() {
-        let parts = iterations.div_ceil(iterations.div_ceil(max_parts >> halvings));
-        let split_k = SplitK::new(target, parts, problem.results, accumulator);
-        let widest = widest_vector(target, problem.row, problem.results * parts, problem.operands);
-        for halvings in 0..=widest.ilog2() {
-            let vector = widest >> halvings;
-            candidates.push(DirectConvolutionConfig { accumulator, threads: THREADS as u32, vector, unroll, split_k });
+impl Problem for DirectConvolutionProblem {
+    type Config = DirectConvolutionConfig;
+
+    /// Splits up to the one that fills the device, each with vectors up to the widest that leaves no compute unit idle.
+    fn candidates(&self, target: &Target) -> Vec<DirectConvolutionConfig> {
+        let accumulator = accumulator_type(self.operands, self.result);
+        let unroll = unroll(&self.k_loops);
+        let iterations = self.k() / unroll;
+        let max_parts = (target.filling_threads() / self.results).min(self.k() / MIN_K_PER_SPLIT).clamp(1, MAX_SPLITS);
+        let mut candidates = Vec::new();
+        for halvings in 0..=max_parts.ilog2() {
+            let parts = iterations.div_ceil(iterations.div_ceil(max_parts >> halvings));
+            let split_k = SplitK::new(target, parts, self.results, accumulator);
+            let widest = widest_vector(target, self.row, self.results * parts, self.operands);
+            for halvings in 0..=widest.ilog2() {
+                let vector = widest >> halvings;
+                candidates.push(DirectConvolutionConfig {
+                    accumulator,
+                    threads: THREADS as u32,
+                    vector,
+                    unroll,
+                    split_k,
+                });
+            }
         }
+        candidates
     }
-    candidates
-}
 
-/// From the start of the first launch to the end of the last.
-pub fn estimate(target: &Target, problem: &DirectConvolutionProblem, config: &DirectConvolutionConfig) -> f64 {
-    let results = problem.results as f64;
-    // Each iteration waits for its loads, in as many rounds as the device needs to hold all the threads.
-    let rounds = (config.threads_in_grid(problem.results) as f64 / target.resident_threads() as f64).max(1.0);
-    let waiting = rounds * config.iterations(problem.k()) as f64 * target.memory_latency();
-    let per_product = 1.0 + LOAD_INSTRUCTIONS / config.vector as f64;
-    let arithmetic = target.compute_time(results * problem.k() as f64 * per_product);
-    let memory = target.memory_time(results * (problem.operands.bytes() + problem.result.bytes()) as f64);
-    let partial_bytes = results * (config.split_k.parts * config.accumulator.bytes()) as f64;
-    waiting.max(memory) + arithmetic + config.split_k.time(target, partial_bytes)
-}
+    fn estimate(&self, target: &Target, config: &DirectConvolutionConfig) -> f64 {
+        let results = self.results as f64;
+        // Each iteration waits for its loads, in as many rounds as the device needs to hold all the threads.
+        let rounds = (config.threads_in_grid(self.results) as f64 / target.resident_threads() as f64).max(1.0);
+        let waiting = rounds * config.iterations(self.k()) as f64 * target.memory_latency();
+        let per_product = 1.0 + LOAD_INSTRUCTIONS / config.vector as f64;
+        let arithmetic = target.compute_time(results * self.k() as f64 * per_product);
+        let memory = target.memory_time(results * (self.operands.bytes() + self.result.bytes()) as f64);
+        let partial_bytes = results * (config.split_k.parts * config.accumulator.bytes()) as f64;
+        target.launch_time() + waiting.max(memory) + arithmetic + config.split_k.time(target, partial_bytes)
+    }
 
-pub fn best(target: &Target, problem: &DirectConvolutionProblem) -> DirectConvolutionConfig {
-    let cost = |config: &DirectConvolutionConfig| estimate(target, problem, config);
-    super::cheapest(candidates(target, problem), cost).expect("one part and one result a thread is a candidate")
+    fn rank(&self, target: &Target, _: usize, config: &DirectConvolutionConfig) -> f64 {
+        self.estimate(target, config)
+    }
 }
 
 /// An iteration covers whole inner loops, or an even part of one, so that their counters are constants in it.

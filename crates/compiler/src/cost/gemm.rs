@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use ir::{DType, FactorPrecision};
+use ir::{DType, FactorPrecision, Graph, Node, Op};
 use target::Target;
 use tile::{Axis, Contiguity, SLOT_GROUP};
 
 use super::mma::{Mma, TileProduct, describe_load, main_loop_time};
 use super::split_k::SplitK;
-use super::{MAX_REGISTERS, Machine, Resources, SPARE_REGISTERS};
-use crate::contraction::GemmSizes;
+use super::{MAX_REGISTERS, Machine, Problem, Resources, SPARE_REGISTERS};
+use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RESULT, RHS};
 
 const MAX_TILE_SIDE: u32 = 256;
 const WAVE_GRIDS: [[u32; 2]; 9] = [[1, 1], [2, 1], [1, 2], [4, 1], [2, 2], [1, 4], [8, 1], [4, 2], [2, 4]];
@@ -26,6 +26,8 @@ const MIN_UNROLLED_ITERATIONS: u64 = 32;
 const MIN_UNROLLED_AREA: u32 = 128 * 128;
 /// What an instruction of a kernel's code is charged, so that a small problem gets a kernel that compiles quickly.
 const CODE_PENALTY: f64 = 4.0;
+/// With fewer multiplications, the launches that split a convolution over a dilated input cost more than they save.
+pub const MIN_PRODUCTS_FOR_PHASES: u64 = 1 << 22;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GemmProblem {
@@ -52,7 +54,7 @@ pub struct GemmConfig {
     /// The waves that share the accumulator, along M and N.
     pub waves: [u32; 2],
     pub split_k: SplitK,
-    /// How many tiles along M take turns, so that workgroups that run together share their operands in the cache.
+    /// How many tiles along M take iterations, so that workgroups that run together share their operands in the cache.
     pub tile_group: u64,
     pub stages: u32,
     /// The iterations in one trip of the main loop.
@@ -110,43 +112,71 @@ impl fmt::Display for GemmConfig {
     }
 }
 
-/// Every configuration that fits the target. There is always one.
-pub fn candidates(target: &Target, problem: &GemmProblem) -> Vec<GemmConfig> {
-    let mma = Mma::select(target, problem.operands, problem.result, problem.precision);
-    let sizes = problem.sizes.swapped_if(problem.is_result_transposed);
-    let mut candidates = Vec::new();
-    for m in tile_sides(sizes.m) {
-        for n in tile_sides(sizes.n) {
-            for waves in WAVE_GRIDS {
-                for planes in PLANES {
-                    let product = TileProduct { mma, tile: [m, n, planes * mma.k_per_plane()], waves };
-                    if fits(target, sizes, &product) {
-                        let splits = splits(target, sizes, product.tile);
-                        candidates.extend(splits.map(|parts| configure(target, problem, &product, parts)));
+/// Whether a tile would save no reads, or be nearly empty.
+pub fn is_thin(GemmSizes { m, n, k, .. }: GemmSizes) -> bool {
+    m.min(n) == 1 || k <= 4 || m.saturating_mul(n) <= 64
+}
+
+impl GemmProblem {
+    /// `contiguous_dims` are those of the two operands and of the result, as far as they are known.
+    pub fn of(graph: &Graph, node: &Node, contiguous_dims: [Option<usize>; 3]) -> Self {
+        let contraction = Contraction::of(graph, node).with_innermost(contiguous_dims);
+        let along_result = contiguous_dims[RESULT].and_then(|dim| contraction.gemm_dim_along(RESULT, dim));
+        Self {
+            sizes: contraction.sizes(),
+            operands: graph.dtype(node.operands[LHS]),
+            result: graph.dtype(node.results[0]),
+            precision: match &node.op {
+                Op::Dot(dims) => dims.precision,
+                _ => FactorPrecision::Full,
+            },
+            is_convolution: matches!(node.op, Op::Convolution(_)),
+            contiguous_dims,
+            contiguity: [LHS, RHS].map(|operand| contraction.contiguity(operand, contiguous_dims[operand])),
+            is_result_transposed: along_result == Some(GemmDim::M),
+        }
+    }
+}
+
+impl Problem for GemmProblem {
+    type Config = GemmConfig;
+
+    /// Every configuration that fits the target. There is always one.
+    fn candidates(&self, target: &Target) -> Vec<GemmConfig> {
+        let mma = Mma::select(target, self.operands, self.result, self.precision);
+        let sizes = self.sizes.swapped_if(self.is_result_transposed);
+        let mut candidates = Vec::new();
+        for m in tile_sides(sizes.m) {
+            for n in tile_sides(sizes.n) {
+                for waves in WAVE_GRIDS {
+                    for planes in PLANES {
+                        let product = TileProduct { mma, tile: [m, n, planes * mma.k_per_plane()], waves };
+                        if fits(target, sizes, &product) {
+                            let splits = splits(target, sizes, product.tile);
+                            candidates.extend(splits.map(|parts| configure(target, self, &product, parts)));
+                        }
                     }
                 }
             }
         }
+        candidates
     }
-    candidates
-}
 
-/// From the start of the first launch to the end of the last.
-pub fn estimate(target: &Target, problem: &GemmProblem, config: &GemmConfig) -> f64 {
-    let product = config.product();
-    let workgroups = config.workgroups(problem.sizes);
-    let iterations = config.iterations(problem.sizes);
-    let busy = product.busy_time(target, stage_bytes(&product));
-    let resources = resources(problem.sizes, &product);
-    let partial_bytes = workgroups as f64 * f64::from(product.area()) * config.mma.accumulator.bytes() as f64;
-    main_loop_time(target, &config.mma, workgroups, resources, iterations, &[busy])
-        + config.split_k.time(target, partial_bytes)
-}
+    fn estimate(&self, target: &Target, config: &GemmConfig) -> f64 {
+        let product = config.product();
+        let workgroups = config.workgroups(self.sizes);
+        let iterations = config.iterations(self.sizes);
+        let busy = product.busy_time(target, stage_bytes(&product));
+        let resources = resources(self.sizes, &product);
+        let partial_bytes = workgroups as f64 * f64::from(product.area()) * config.mma.accumulator.bytes() as f64;
+        main_loop_time(target, &config.mma, workgroups, resources, iterations, &[busy])
+            + config.split_k.time(target, partial_bytes)
+    }
 
-/// The candidate that is expected to finish first, with a small penalty for long code.
-pub fn best(target: &Target, problem: &GemmProblem) -> GemmConfig {
-    let cost = |config: &GemmConfig| estimate(target, problem, config) + CODE_PENALTY * code_size(&config.product());
-    super::cheapest(candidates(target, problem), cost).expect("the smallest tile fits every target")
+    /// The time, with a small penalty for long code.
+    fn rank(&self, target: &Target, _: usize, config: &GemmConfig) -> f64 {
+        self.estimate(target, config) + CODE_PENALTY * code_size(&config.product())
+    }
 }
 
 /// Below two slot groups a side, a tile reads its operands nearly as often as no tile does.

@@ -2,8 +2,8 @@
 
 use target::Target;
 
-/// The threads of a workgroup, where nothing speaks for another number.
-pub const THREADS: u64 = 256;
+use super::THREADS;
+
 /// The most threads of a workgroup, on every target.
 pub const MAX_THREADS: u64 = 1024;
 /// The widest access to memory.

@@ -5,7 +5,7 @@ use target::{Fp8, InputType, Target};
 use tile::{Axis, CHUNK_BYTES, Contiguity, MmaAtom, PLANE_BYTES};
 
 use super::{Machine, Resources};
-use crate::contraction::accumulator_type;
+use crate::analysis::contraction::accumulator_type;
 
 /// What a phase of the main loop waits for its barrier and its first fragments, in barriers.
 const STALL_BARRIERS: f64 = 5.0;
@@ -143,7 +143,7 @@ impl TileProduct {
     }
 }
 
-/// The time of a grid of workgroups that each run a pipelined loop, whose phases keep a compute unit busy for
+/// The time of a launch of workgroups that each run a pipelined loop, whose phases keep a compute unit busy for
 /// `phase_times` in each iteration.
 pub fn main_loop_time(
     target: &Target,
@@ -163,7 +163,7 @@ pub fn main_loop_time(
     let stall = STALL_BARRIERS * target.barrier_time() / resident;
     let phase = |busy: &f64| (resident * busy / utilisation).max(target.memory_latency()) + stall;
     let iteration: f64 = phase_times.iter().map(phase).sum();
-    per_unit / resident * (iterations as f64 * iteration + 2.0 * target.memory_latency())
+    target.launch_time() + per_unit / resident * (iterations as f64 * iteration + 2.0 * target.memory_latency())
 }
 
 /// The axis of a load and its longest vector, such as `k8`, given the names of a tile's rows and columns.

@@ -1,19 +1,34 @@
 //! The cost model: what fits a GPU, what keeps it busy, and how long a kernel takes. Times are in nanoseconds.
 //!
-//! [`Machine`] is all that it knows of the hardware. Each other file has one kind of kernel: its problem, the
+//! [`Machine`] is all that it knows of the hardware. Most other files have one kind of kernel: its [`Problem`], the
 //! configurations that are candidates for it, and an estimate of each.
 
 pub mod attention;
+pub mod device_loop;
 pub mod direct_convolution;
+pub mod elementwise;
+pub mod fft;
+pub mod fusion;
 pub mod gemm;
+pub mod horizontal;
+pub mod instructions;
+pub mod linalg;
 mod machine;
 pub mod mma;
+pub mod pooling;
+mod problem;
+pub mod random_bits;
+pub mod reduction;
+pub mod scan;
+pub mod scatter;
+pub mod sort;
 pub mod split_k;
+pub mod split_reduction;
+pub mod top_k;
 
-pub use machine::*;
+pub use machine::VECTOR_BYTES;
+use machine::*;
+use problem::Roofline;
+pub use problem::{Choice, Problem};
 
-/// The first of the candidates that cost least.
-fn cheapest<T>(candidates: Vec<T>, cost: impl Fn(&T) -> f64) -> Option<T> {
-    let costed = candidates.into_iter().map(|candidate| (cost(&candidate), candidate));
-    costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
-}
+use crate::context::THREADS;

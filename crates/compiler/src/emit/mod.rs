@@ -1,82 +1,56 @@
-//! The kernels. One operation sets each kernel's shape; all get the elements around it from one generator.
+//! Writes a fusion's kernels from its configuration, and chooses nothing. One operation sets each kernel's shape; all
+//! get the elements around it from one generator.
 
-mod algorithms;
-mod code;
+mod builder;
 mod combining;
-mod concatenate;
+mod context;
 mod contraction;
 mod device_loop;
-pub mod direct_scatter;
-mod job;
-pub mod map;
+mod elementwise;
+mod fft;
+mod flat;
+mod linalg;
 mod output;
-pub mod reduce;
+mod random_bits;
+mod reduction;
+mod scan;
+mod scatter;
+mod select_and_scatter;
+mod sort;
+mod thread_group;
+mod top_k;
+mod tuple;
 
-pub use code::Code;
-pub use device_loop::DeviceLoop;
-use ir::{Graph, Node, Op, Value, Values};
-pub use job::Job;
+use builder::KernelBuilder;
+pub use context::EmitContext;
+pub use elementwise::fill;
 
-use crate::expand::Expansion;
-use crate::{Error, Setting};
+use crate::fuse::FusionKind;
+use crate::plan::Config;
 
-/// The threads of a workgroup, where nothing speaks for another number.
-pub const THREADS: u32 = 256;
-
-/// How an operation's kernels get at an operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
-    /// Through [`Code::operand`], about this many times an element. What computes it may be fused in.
-    Fused(u64),
-    /// The same, but it has to be in memory.
-    Stored,
-    /// Not at all: the result with the same number starts as a copy of it, in its memory if nothing else needs it.
-    Updated,
-}
-
-/// What the compiler knows about an operation that is not computed element by element.
-///
-/// Nodes whose results are all empty never reach [`Emitter::emit`].
-pub trait Emitter {
-    /// Rewrites `node`, which belongs to `x.old`, on its new `operands`. What this adds is expanded in its turn.
-    fn expand(&self, _x: &mut Expansion, _node: &Node, _operands: &[Value]) -> Result<Option<Values>, Error> {
-        Ok(None)
-    }
-
-    /// Whether this node is better computed element by element, in whichever kernel wants it.
-    fn is_pointwise(&self, _graph: &Graph, _node: &Node) -> bool {
-        false
-    }
-
-    fn reading(&self, _graph: &Graph, _node: &Node, _operand: usize, _setting: Setting) -> Reading {
-        Reading::Fused(1)
-    }
-
-    /// Whether each element of the first result goes once through [`Code::write_if`], and [`Job::result`] is never
-    /// asked for it. Elementwise users may then be fused in.
-    fn has_epilogue(&self, _graph: &Graph, _node: &Node, _setting: Setting) -> bool {
-        false
-    }
-
-    /// Whether an epilogue may transpose the first result so that `dim` is contiguous.
-    fn can_write_along(&self, _graph: &Graph, _node: &Node, _dim: usize) -> bool {
-        false
-    }
-
-    /// Writes the launches of a node that [`Emitter::expand`] left alone.
-    fn emit(&self, job: &Job, node: &Node) -> Result<(), Error>;
-}
-
-pub fn emitter(op: &Op) -> Option<&'static dyn Emitter> {
-    Some(match op {
-        Op::Dot(_) | Op::Convolution(_) => &contraction::Contraction,
-        Op::Attention { .. } => &contraction::Attention,
-        Op::Fft { .. } | Op::Linalg(_) | Op::RngBits(_) | Op::Scan { .. } | Op::Scatter { .. } => {
-            &algorithms::Algorithms
+/// Appends the fusion's launches to the context. No hero here has only empty results.
+pub fn emit(cx: &EmitContext, config: &Config) {
+    match (config, &cx.fusion.kind) {
+        (Config::Elementwise(config), &FusionKind::Elementwise { elements }) => elementwise::emit(cx, elements, config),
+        (Config::Concatenate(parts), _) => elementwise::concatenate(cx, parts),
+        (Config::Reduction(config), FusionKind::Rows(domain, tasks)) => reduction::emit(cx, *domain, tasks, config),
+        (Config::Gemm(config), _) => contraction::gemm::emit(cx, config),
+        (Config::DirectConvolution(config), _) => contraction::direct_convolution::emit(cx, config),
+        (Config::Attention(config), _) => contraction::attention::emit(cx, config),
+        (Config::Scan(config), _) => scan::emit(cx, config),
+        (Config::Sort { config, moves_keys: true }, _) => sort::emit(cx, config),
+        (Config::Sort { config, moves_keys: false }, _) => sort::emit_indirect(cx, config),
+        (Config::TopK(config), _) => top_k::emit(cx, config),
+        (Config::Scatter(config), _) => scatter::emit(cx, config),
+        (Config::Pooling(config), _) => select_and_scatter::emit(cx, config),
+        (Config::RandomBits(config), _) => random_bits::emit(cx, config),
+        (Config::Fft(config), _) => fft::emit(cx, config),
+        (Config::Linalg(config), _) => linalg::emit(cx, config),
+        (Config::Loop(config), FusionKind::Hero(hero, _)) => {
+            device_loop::emit(cx, hero.device_loop.as_ref().expect("the hero is a loop"), config);
         }
-        Op::SelectAndScatter { .. } | Op::Sort { .. } | Op::TopK => &algorithms::Algorithms,
-        Op::Reduce { .. } => &reduce::Reduce,
-        Op::Concatenate { .. } => &concatenate::Concatenate,
-        _ => return None,
-    })
+        (Config::Elementwise(_) | Config::Reduction(_) | Config::Loop(_), _) => {
+            unreachable!("`{config}` is for another kind of fusion")
+        }
+    }
 }

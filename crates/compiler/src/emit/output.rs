@@ -1,13 +1,13 @@
-//! The elements that a group writes to memory, and where each one goes.
+//! The elements that a fusion writes to memory, and where each one goes.
 
 use ir::{Op, Value};
 use kernel::{Index, linearize};
 
-use super::{Code, Job};
+use super::{EmitContext, KernelBuilder};
+use crate::command::Array;
 use crate::fuse::placed_operands;
 use crate::generate::At;
 use crate::scalar::Element;
-use crate::schedule::Array;
 
 /// A root that is stored or, if the root puts arrays into their places in a larger one, one of those.
 pub struct Output {
@@ -23,20 +23,20 @@ impl Output {
         Output { value, root: value, array, operand: None }
     }
 
-    pub fn placed(job: &Job, root: Value, operand: usize) -> Output {
-        let array = job.stored[root].expect("what is placed has memory");
-        Output { value: job.graph.def(root).operands[operand], root, array, operand: Some(operand) }
+    pub fn placed(cx: &EmitContext, root: Value, operand: usize) -> Output {
+        let array = cx.stored[root].expect("what is placed has memory");
+        Output { value: cx.graph.def(root).operands[operand], root, array, operand: Some(operand) }
     }
 
-    /// What the given roots of a job's group write.
-    pub fn all(job: &Job, roots: impl Iterator<Item = Value>) -> Vec<Output> {
-        let outputs = |root: Value| match job.stored[root] {
-            Some(_) if job.group.placing.contains(&root) => {
-                placed_operands(job.graph.def(root)).map(|operand| Output::placed(job, root, operand)).collect()
+    /// What the given roots of a fusion write.
+    pub fn all(cx: &EmitContext, roots: &[Value]) -> Vec<Output> {
+        let outputs = |&root: &Value| match cx.stored[root] {
+            Some(_) if cx.fusion.placing.contains(&root) => {
+                placed_operands(cx.graph.def(root)).map(|operand| Output::placed(cx, root, operand)).collect()
             }
             array => Vec::from_iter(array.map(|array| Output::whole(root, array))),
         };
-        roots.flat_map(outputs).collect()
+        roots.iter().flat_map(outputs).collect()
     }
 
     pub fn is_whole(&self, value: Value) -> bool {
@@ -44,8 +44,8 @@ impl Output {
     }
 
     /// The position in the array of the value's element at `at`.
-    pub fn position(&self, k: &Code, at: &At) -> Index {
-        let (graph, Some(operand)) = (k.job.graph, self.operand) else { return at.position.clone() };
+    pub fn position(&self, k: &KernelBuilder, at: &At) -> Index {
+        let (graph, Some(operand)) = (k.cx.graph, self.operand) else { return at.position.clone() };
         let (node, whole, part) = (graph.def(self.root), graph.shape(self.root), graph.shape(self.value));
         let start = |dim: usize| match node.op {
             Op::Concatenate { dim: joined } if dim == joined => {
@@ -57,16 +57,16 @@ impl Output {
         linearize(&at.coordinates.iter().enumerate().map(|(dim, at)| start(dim) + at).collect::<Vec<_>>(), whole)
     }
 
-    pub fn store_if(&self, k: &Code, mask: kernel::Val, position: Index, element: Element) {
+    pub fn store_if(&self, k: &KernelBuilder, mask: kernel::Val, position: Index, element: Element) {
         k.output(self.array).store_if(k, mask, position, element);
     }
 }
 
 /// Writes the elements at some positions of each output. All loads come before the first store, so that they can be
 /// in flight together even where an output takes the place of an input.
-pub fn store_elements(k: &Code, outputs: &[Output], positions: &[Index]) {
+pub fn store_elements(k: &KernelBuilder, outputs: &[Output], positions: &[Index]) {
     let compute = |output: &Output, position: &Index| {
-        let at = At::position(k, k.bool(true), position, k.job.graph.shape(output.value));
+        let at = At::position(k, k.bool(true), position, k.cx.graph.shape(output.value));
         (k.element(output.value, &at), output.position(k, &at))
     };
     let places = || positions.iter().flat_map(|position| outputs.iter().map(move |output| (output, position)));

@@ -3,11 +3,9 @@
 use ir::{BinaryOp, DType, Node, Op};
 use kernel::{Builder, Cast, Index, Scalar, Val, delinearize};
 
-use super::{At, Generator, Memory, Variables, apply, choose, combined_shape, select_all, zero};
+use super::{At, Generator, Memory, Variables, apply, choose, select_all, zero};
+use crate::analysis::{UNROLLED_STEPS, combined_shape};
 use crate::scalar::{self, Element};
-
-/// The longest loop that is written out step by step.
-pub const UNROLLED_STEPS: u64 = 16;
 
 impl Generator<'_> {
     /// What a reduction, a window or a product starts from.
@@ -51,8 +49,8 @@ impl Generator<'_> {
         }
         let unrolled = [4, 3, 2].into_iter().find(|&count| steps.is_multiple_of(count)).unwrap_or(1);
         let totals = Variables::new(b, &initial);
-        b.repeat(steps / unrolled, |turn| {
-            totals.set(b, &(0..unrolled).map(|step| &turn * unrolled + step).fold(totals.get(b), &advance));
+        b.repeat(steps / unrolled, |iteration| {
+            totals.set(b, &(0..unrolled).map(|step| &iteration * unrolled + step).fold(totals.get(b), &advance));
         });
         totals.get(b)
     }

@@ -6,23 +6,21 @@
 mod combine;
 mod places;
 mod region;
-mod sources;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-pub use combine::UNROLLED_STEPS;
 use ir::{Graph, Literal, Node, Op, Value};
 use kernel::{Binary, Builder, Cast, Index, Scalar, Val, delinearize, linearize};
 pub use places::*;
-pub use region::{apply, is_scalar_control};
+pub use region::apply;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-pub use sources::*;
 
+use crate::analysis::{Source, is_movement, sources};
+use crate::command::Array;
 use crate::rewrite::ExcessPrecision;
 use crate::scalar::{self, Element};
-use crate::schedule::Array;
 
 /// The place of an element in its array.
 #[derive(Clone)]
@@ -53,8 +51,8 @@ impl At {
 /// The kernel that a generator writes into.
 pub trait Memory {
     fn builder(&self) -> &Builder;
-    fn array(&self, array: Array) -> View;
-    fn literal(&self, literal: &Literal) -> View;
+    fn array(&self, array: Array) -> ArrayView;
+    fn literal(&self, literal: &Literal) -> ArrayView;
 }
 
 /// Gives the elements of a value that the kernel keeps at hand.

@@ -8,12 +8,12 @@ use crate::scalar::{self, Element};
 
 /// An array of elements in device memory or LDS, in their stored form.
 #[derive(Clone, Copy, Debug)]
-pub struct View {
+pub struct ArrayView {
     pub buffer: Buffer,
     pub dtype: DType,
 }
 
-impl View {
+impl ArrayView {
     pub fn load(self, b: &Builder, position: impl Into<Index>) -> Element {
         self.load_if(b, b.bool(true), position)
     }

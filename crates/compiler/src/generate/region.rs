@@ -1,19 +1,11 @@
 //! Regions of scalars, such as combiners and comparators, as one thread evaluates them.
 
-use ir::{Graph, Node, Op, Region};
+use ir::{Graph, Op, Region};
 use kernel::{Compare, Scalar, Val};
 
 use super::{At, Generator, Memory, Variables, zero};
 use crate::rewrite::ExcessPrecision;
 use crate::scalar::Element;
-
-/// Whether a node of a region is a loop or a branch that takes and gives only scalars.
-pub fn is_scalar_control(region: &Graph, node: &Node) -> bool {
-    let is_scalar = |&value| region.ty(value).rank() == 0;
-    matches!(node.op, Op::While { .. } | Op::Case { .. })
-        && !node.op.has_effects()
-        && node.operands.iter().chain(&node.results).all(is_scalar)
-}
 
 /// The results of a region of scalars.
 pub fn apply(kernel: &dyn Memory, region: &Graph, arguments: &[Element]) -> Vec<Element> {

@@ -7,9 +7,8 @@
 use ir::{Builder, DType, Graph, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Error;
-use crate::expand::live_nodes;
-use crate::generate::is_pointwise;
+use crate::analysis::{is_pointwise, live_nodes};
+use crate::error::Error;
 
 /// The most nodes of a condition that is compiled a second time, at the end of the body.
 const MAX_REPEATED_NODES: usize = 64;
@@ -78,7 +77,7 @@ fn shared_predicates(condition: &Graph, body: &Graph) -> Vec<[Value; 2]> {
     in_body.filter_map(|(copy, own)| Some([*in_condition.get(&copy)?, own])).collect()
 }
 
-fn parameters_like(b: &mut Builder, graph: &Graph) -> Vec<Value> {
+pub(super) fn parameters_like(b: &mut Builder, graph: &Graph) -> Vec<Value> {
     graph.parameters().iter().map(|&parameter| b.parameter(graph.ty(parameter).clone())).collect()
 }
 

@@ -1,7 +1,45 @@
-//! Graph to graph.
+//! Graph to graph: turns operations into those that have good kernels on the target, and fixes where values round.
 
+mod attention;
+mod batched_loop;
+mod contraction;
+mod dilation;
 mod host_loop;
+mod linalg;
+mod reduction;
 mod rounding;
+mod rounds;
+mod scatter;
 
+pub use batched_loop::unmasked;
 pub use host_loop::{HostLoop, shares_predicate};
+use ir::{Graph, Node, Op, Value, Values};
 pub use rounding::ExcessPrecision;
+use rounds::Rewriter;
+pub use scatter::without_scatters;
+
+use crate::context::CompileContext;
+use crate::error::Error;
+
+/// The graph with all its operations rewritten, but not those in the regions of its loops and branches.
+pub fn rewrite(graph: &Graph, context: CompileContext) -> Result<Graph, Error> {
+    rounds::until_settled(graph, context, replacement)
+}
+
+/// What stands for a node, on its new operands, if it should not stay as it is.
+fn replacement(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Values> {
+    let graph = x.old;
+    let single = |value: Value| Values::from_elem(value, 1);
+    match node.op {
+        Op::Scatter { .. } => scatter::if_cheap(x, node, operands).map(single),
+        Op::Reduce { .. } => reduction::rewrite(x, node, operands),
+        Op::Dot(_) | Op::Convolution(_) => attention::recognize(x, node)
+            .or_else(|| contraction::rewrite(x, &node.op, [operands[0], operands[1]], graph.ty(node.results[0])))
+            .map(single),
+        Op::Linalg(op) => {
+            let results: Vec<_> = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+            linalg::rewrite(x, op, operands, &results)
+        }
+        _ => None,
+    }
+}

@@ -87,8 +87,8 @@ impl ops::Div for Complex<'_> {
 
     /// Smith's method, and C's rules where that gives no number at all.
     fn div(self, divisor: Self) -> Self {
-        let turn = divisor.re.abs().lt(divisor.im.abs());
-        let (z, w) = (self.unless(turn, self.times_i()), divisor.unless(turn, divisor.times_i()));
+        let iteration = divisor.re.abs().lt(divisor.im.abs());
+        let (z, w) = (self.unless(iteration, self.times_i()), divisor.unless(iteration, divisor.times_i()));
         let ratio = w.im / w.re;
         let scale = w.im * ratio + w.re;
         let quotient = Self { re: (z.im * ratio + z.re) / scale, im: (z.im - z.re * ratio) / scale };
@@ -266,9 +266,9 @@ impl<'b> Complex<'b> {
     fn power(self, exponent: Self) -> Self {
         let (length, angle) = (self.abs(), self.arg());
         let radius = length.call_with("pow", exponent.re) * (-exponent.im * angle).call("exp");
-        let turn = (exponent.im * length.call("log")).unless(exponent.im.eq(0.0), 0.0);
+        let iteration = (exponent.im * length.call("log")).unless(exponent.im.eq(0.0), 0.0);
         let zero = Self::real(length.constant(0.0));
-        Self::polar(radius, exponent.re * angle + turn)
+        Self::polar(radius, exponent.re * angle + iteration)
             .unless(self.is_zero() & exponent.re.gt(0.0), zero)
             .unless(exponent.is_zero() | self.compare(Compare::Eq, self.one()), self.one())
     }

@@ -186,21 +186,3 @@ pub fn apply(b: &Builder, op: &Op, operands: &[Element], result: DType) -> Eleme
     let element = Element { factors: value.factors.filter(|_| is_product), ..Element::of(result, value) };
     if result.bits() < 16 { element.rounded(b) } else { element }
 }
-
-/// Roughly how many instructions an elementwise operation on operands of this type takes.
-pub fn cost(op: &Op, dtype: DType) -> u32 {
-    use {BinaryOp::*, UnaryOp::*};
-    let real = match op {
-        Op::Bitcast | Op::Binary(Complex) | Op::Unary(Real | Imag) => return 0,
-        Op::Unary(Exp | Exp2 | Log | Log2 | Rsqrt | Sqrt) | Op::ReducePrecision { .. } => 10,
-        Op::Unary(Log1p | Logistic | Tanh) => 16,
-        Op::Unary(Acos | Asin | Cbrt | Cos | Erf | Expm1 | Sin | Tan) | Op::Binary(Atan2 | Remainder) => 40,
-        Op::Unary(Acosh | Asinh | Atanh | Cosh | Sinh) | Op::Binary(Power) => 100,
-        Op::Unary(Abs | Sign) if dtype.is_complex() => 10,
-        Op::Binary(Divide) if dtype.is_integer() => 25,
-        Op::Binary(Divide) => 10,
-        _ => 1,
-    };
-    let rounding = if dtype.is_float() && dtype.bits() < 16 { 20 } else { 0 };
-    real * if dtype.real().bits() == 64 { 2 } else { 1 } * if dtype.is_complex() { 4 } else { 1 } + rounding
-}

@@ -8,14 +8,14 @@ use executable::{ALIGNMENT, Base, Slice};
 use kernel::Space;
 
 use super::liveness::Liveness;
-use super::{ArrayId, Storage, Work};
-use crate::Error;
+use crate::command::{ArrayId, Command, Storage};
+use crate::error::Error;
 
 /// Smaller arrays are not worth a kernel that has to allow for an output on top of its input.
-const FEWEST_BYTES_OVERWRITTEN: u64 = 1 << 18;
+const MIN_BYTES_OVERWRITTEN: u64 = 1 << 18;
 /// Arrays of at least this size start at a multiple of it, so that no access straddles more cache lines than it must.
 const LINE_BYTES: u64 = 256;
-const MOST_BYTES: u64 = 1 << 60;
+const MAX_BYTES: u64 = 1 << 60;
 
 pub struct Places {
     pub slices: PrimaryMap<ArrayId, Slice>,
@@ -32,7 +32,7 @@ struct Class {
 }
 
 struct Classes<'a> {
-    steps: &'a [&'a Work],
+    steps: &'a [&'a Command],
     class_of: PrimaryMap<ArrayId, ArrayId>,
     classes: SecondaryMap<ArrayId, Class>,
 }
@@ -44,14 +44,14 @@ pub fn assign(storage: &PrimaryMap<ArrayId, Storage>, liveness: Liveness) -> Res
         all.classes[id] = Class { members: vec![id], ranges, place: array.place };
     }
     // The last copies are those at the ends of loops and of the program, which matter most.
-    for work in liveness.steps.iter().rev() {
-        if let Work::Copy { from, to } = **work {
+    for command in liveness.steps.iter().rev() {
+        if let Command::Copy { from, to } = **command {
             all.try_join(from, to);
         }
     }
-    for work in liveness.steps.iter().rev().filter(|work| matches!(work, Work::Launch(_))) {
-        let mut accesses = work.accesses();
-        accesses.retain(|&(id, _)| storage[id].bytes >= FEWEST_BYTES_OVERWRITTEN);
+    for command in liveness.steps.iter().rev().filter(|command| matches!(command, Command::Launch(_))) {
+        let mut accesses = command.accesses();
+        accesses.retain(|&(id, _)| storage[id].bytes >= MIN_BYTES_OVERWRITTEN);
         for &(output, _) in accesses.iter().filter(|access| access.1) {
             let inputs = accesses.iter().filter(|access| !access.1 && storage[access.0].bytes == storage[output].bytes);
             inputs.take(8).any(|&(input, _)| all.try_join(input, output));
@@ -98,8 +98,8 @@ impl Classes<'_> {
             return end <= start;
         }
         let launch = match self.steps[start / 2] {
-            Work::Launch(launch) => launch,
-            other => return matches!(other, Work::Copy { .. }),
+            Command::Launch(launch) => launch,
+            other => return matches!(other, Command::Copy { .. }),
         };
         let mut users =
             launch.parts.iter().filter(|part| part.arguments.iter().any(|&id| id == earlier || id == later));
@@ -132,7 +132,7 @@ impl Classes<'_> {
                     self.classes[id].place = Some(Slice { base: Base::Temporaries, offset, size });
                 }
             }
-            if heap.top > MOST_BYTES {
+            if heap.top > MAX_BYTES {
                 return Err(Error::TooLarge);
             }
         }

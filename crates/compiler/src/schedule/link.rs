@@ -3,39 +3,47 @@
 use std::ptr;
 use std::rc::Rc;
 
-use executable::{Kernel, Schedule, Slice, Step};
+use executable::{ALIGNMENT, Base, Kernel, Schedule, Slice, Step};
 use kernel::MemoryId;
 use kernel::print::{self, Dialect};
 use rustc_hash::{FxHashMap, FxHashSet};
 use target::Target;
 
+use super::Lowered;
 use super::assign::Places;
-use super::{ArrayId, Launch, Part, Work};
-use crate::Lowered;
+use crate::command::{ArrayId, Command, Launch, MAX_ARGUMENTS, Part};
+use crate::error::Error;
+
+const POINTER_BYTES: u64 = 8;
 
 /// The parts of a launch: each one's interned kernel, and its arguments that overlap.
 type Identity = Vec<(*const kernel::Kernel, Vec<MemoryId>)>;
 
 struct Linker<'a> {
     places: &'a Places,
+    target: &'a Target,
     dialect: Box<dyn Dialect>,
     printed: FxHashMap<Identity, (u32, Vec<usize>)>,
     /// By their text, in which kernels that were written differently may still agree.
     numbers: FxHashMap<String, u32>,
-    kernels: Vec<Kernel>,
-    texts: Vec<String>,
-    kernel_ir: Vec<(u32, Rc<kernel::Kernel>)>,
+    lowered: Lowered,
 }
 
-pub fn link(work: &[Work], places: &Places, constants: Vec<u8>, target: &Target) -> Lowered {
-    let (dialect, (printed, numbers)) = (print::dialect(target), Default::default());
-    let mut linker =
-        Linker { places, dialect, printed, numbers, kernels: Vec::new(), texts: Vec::new(), kernel_ir: Vec::new() };
-    let steps = linker.steps(work);
-    let schedule = Schedule { kernels: linker.kernels, constants, temporary_bytes: places.temporary_bytes, steps };
+pub fn link(commands: &[Command], places: &Places, constants: Vec<u8>, target: &Target) -> Result<Lowered, Error> {
+    let schedule =
+        Schedule { kernels: Vec::new(), constants, temporary_bytes: places.temporary_bytes, steps: Vec::new() };
+    let mut linker = Linker {
+        places,
+        target,
+        dialect: print::dialect(target),
+        printed: FxHashMap::default(),
+        numbers: FxHashMap::default(),
+        lowered: Lowered { schedule, kernels: Vec::new(), kernel_ir: Vec::new() },
+    };
+    linker.lowered.schedule.steps = linker.steps(commands)?;
     let mut seen = FxHashSet::default();
-    linker.kernel_ir.retain(|(_, kernel)| seen.insert(Rc::as_ptr(kernel)));
-    Lowered { schedule, kernels: linker.texts, kernel_ir: linker.kernel_ir }
+    linker.lowered.kernel_ir.retain(|(_, kernel)| seen.insert(Rc::as_ptr(kernel)));
+    Ok(linker.lowered)
 }
 
 impl Linker<'_> {
@@ -43,40 +51,38 @@ impl Linker<'_> {
         self.places.slices[*id]
     }
 
-    fn steps(&mut self, list: &[Work]) -> Vec<Step> {
+    fn steps(&mut self, commands: &[Command]) -> Result<Vec<Step>, Error> {
         let mut steps = Vec::new();
-        for work in list {
-            match self.step(work) {
-                Some(Step::Repeat { count: 1, body }) => steps.extend(body),
-                step => steps.extend(step),
+        for command in commands {
+            match command {
+                Command::Launch(launch) => self.launch(launch, &mut steps)?,
+                Command::Copy { from, to } if self.place(from) == self.place(to) => {}
+                Command::Copy { from, to } => steps.push(Step::Copy { from: self.place(from), to: self.place(to) }),
+                Command::Repeat { count, body } => match self.steps(body)? {
+                    body if *count == 1 || body.is_empty() => steps.extend(body),
+                    body => steps.push(Step::Repeat { count: *count, body }),
+                },
+                Command::While { condition, predicate, body } => steps.push(Step::While {
+                    condition: self.steps(condition)?,
+                    predicate: self.place(predicate),
+                    body: self.steps(body)?,
+                }),
+                Command::Case { index, branches } => steps.push(Step::Case {
+                    index: self.place(index),
+                    branches: branches.iter().map(|branch| self.steps(branch)).collect::<Result<_, _>>()?,
+                }),
+                Command::Send { channel, from } => steps.push(Step::Send { channel: *channel, from: self.place(from) }),
+                Command::Receive { channel, to } => steps.push(Step::Receive { channel: *channel, to: self.place(to) }),
+                Command::Exchange { exchange, from, to } => {
+                    steps.push(Step::Exchange {
+                        exchange: exchange.clone(),
+                        from: self.place(from),
+                        to: self.place(to),
+                    });
+                }
             }
         }
-        steps
-    }
-
-    fn step(&mut self, work: &Work) -> Option<Step> {
-        Some(match work {
-            Work::Launch(launch) => self.launch(launch),
-            Work::Copy { from, to } if self.place(from) == self.place(to) => return None,
-            Work::Copy { from, to } => Step::Copy { from: self.place(from), to: self.place(to) },
-            Work::Repeat { count, body } => {
-                Step::Repeat { count: *count, body: Some(self.steps(body)).filter(|body| !body.is_empty())? }
-            }
-            Work::While { condition, predicate, body } => Step::While {
-                condition: self.steps(condition),
-                predicate: self.place(predicate),
-                body: self.steps(body),
-            },
-            Work::Case { index, branches } => Step::Case {
-                index: self.place(index),
-                branches: branches.iter().map(|list| self.steps(list)).collect(),
-            },
-            Work::Send { channel, from } => Step::Send { channel: *channel, from: self.place(from) },
-            Work::Receive { channel, to } => Step::Receive { channel: *channel, to: self.place(to) },
-            Work::Exchange { exchange, from, to } => {
-                Step::Exchange { exchange: exchange.clone(), from: self.place(from), to: self.place(to) }
-            }
-        })
+        Ok(steps)
     }
 
     /// The arguments that share their memory with another, of which one is written.
@@ -84,42 +90,79 @@ impl Linker<'_> {
         let mut users: FxHashMap<Slice, (u32, bool)> = FxHashMap::default();
         for (id, is_written) in part.accesses() {
             let (count, any_writes) = users.entry(self.place(&id)).or_default();
-            (*count, *any_writes) = (*count + 1, *any_writes || is_written);
+            *count += 1;
+            *any_writes |= is_written;
         }
         let is_shared = |(_, id): &(MemoryId, &ArrayId)| matches!(users[&self.place(id)], (2.., true));
         part.kernel.arguments().zip(&part.arguments).filter(is_shared).map(|(memory, _)| memory).collect()
     }
 
-    fn launch(&mut self, Launch { parts, label }: &Launch) -> Step {
+    fn launch(&mut self, Launch { parts, label }: &Launch, steps: &mut Vec<Step>) -> Result<(), Error> {
         let kernels: Vec<_> = parts.iter().map(|part| (&*part.kernel, self.overlapping(part))).collect();
         let identity =
             kernels.iter().map(|(kernel, overlapping)| (ptr::from_ref(*kernel), overlapping.clone())).collect();
         let (kernel, order) = match self.printed.get(&identity) {
             Some(known) => known.clone(),
             None => {
-                let printed = self.print(&kernels, label);
-                self.kernel_ir.extend(parts.iter().map(|part| (printed.0, part.kernel.clone())));
+                let printed = self.print(&kernels, label)?;
+                self.lowered.kernel_ir.extend(parts.iter().map(|part| (printed.0, part.kernel.clone())));
                 self.printed.entry(identity).or_insert(printed).clone()
             }
         };
-        let arguments = order.iter().flat_map(|&part| &parts[part].arguments).map(|id| self.place(id)).collect();
+        let mut arguments: Vec<Slice> =
+            order.iter().flat_map(|&part| &parts[part].arguments).map(|id| self.place(id)).collect();
+        if arguments.len() > MAX_ARGUMENTS {
+            arguments = vec![self.write_table(&arguments, label, steps)];
+        }
         let workgroups = parts.iter().map(|part| part.kernel.workgroups).sum();
-        Step::Launch { kernel, grid: [workgroups, 1, 1], arguments, label: label.clone() }
+        steps.push(Step::Launch { kernel, grid: [workgroups, 1, 1], arguments, label: label.clone() });
+        Ok(())
+    }
+
+    /// Appends the launches that put these arguments in a table after the temporaries, and gives the table.
+    fn write_table(&mut self, arguments: &[Slice], label: &str, steps: &mut Vec<Step>) -> Slice {
+        let start = self.places.temporary_bytes.next_multiple_of(ALIGNMENT);
+        let entries = |first: usize, count: usize| Slice {
+            base: Base::Temporaries,
+            offset: start + first as u64 * POINTER_BYTES,
+            size: count as u64 * POINTER_BYTES,
+        };
+        for (number, chunk) in arguments.chunks(MAX_ARGUMENTS).enumerate() {
+            let kernel = self.number(print::llvm_table_writer(chunk.len(), &*self.dialect), "arguments", 1);
+            let arguments = [&[entries(number * MAX_ARGUMENTS, chunk.len())], chunk].concat();
+            steps.push(Step::Launch { kernel, grid: [1, 1, 1], arguments, label: label.into() });
+        }
+        let table = entries(0, arguments.len());
+        let temporary_bytes = &mut self.lowered.schedule.temporary_bytes;
+        *temporary_bytes = (table.offset + table.size).max(*temporary_bytes);
+        table
     }
 
     /// The number of the kernel that runs these parts, and the order in which it takes their arguments.
-    fn print(&mut self, parts: &[(&kernel::Kernel, Vec<MemoryId>)], label: &str) -> (u32, Vec<usize>) {
+    fn print(&mut self, parts: &[(&kernel::Kernel, Vec<MemoryId>)], label: &str) -> Result<(u32, Vec<usize>), Error> {
+        let needed = parts.iter().map(|(kernel, _)| kernel.shared_bytes()).sum();
+        if needed > self.target.lds_bytes.into() {
+            return Err(Error::TooMuchLds { label: label.into(), needed, available: self.target.lds_bytes });
+        }
         let (text, order) = match parts {
+            [(kernel, overlapping)] if kernel.arguments().count() > MAX_ARGUMENTS => {
+                (print::llvm_indirect(kernel, overlapping, &*self.dialect), vec![0])
+            }
             [(kernel, overlapping)] => (print::llvm(kernel, overlapping, &*self.dialect), vec![0]),
-            _ => print::llvm_packed(parts, &*self.dialect),
+            _ => print::llvm_horizontal(parts, &*self.dialect),
         };
-        let number = *self.numbers.entry(text).or_insert_with_key(|text| {
-            let symbol = symbol(label, self.kernels.len());
-            self.texts.push(text.replace(print::NAME, &symbol));
-            self.kernels.push(Kernel { symbol, threads: parts[0].0.threads });
-            self.kernels.len() as u32 - 1
-        });
-        (number, order)
+        Ok((self.number(text, label, parts[0].0.threads), order))
+    }
+
+    /// The number of the kernel with this text.
+    fn number(&mut self, text: String, label: &str, threads: u32) -> u32 {
+        let Lowered { schedule, kernels: texts, .. } = &mut self.lowered;
+        *self.numbers.entry(text).or_insert_with_key(|text| {
+            let symbol = symbol(label, texts.len());
+            texts.push(text.replace(print::NAME, &symbol));
+            schedule.kernels.push(Kernel { symbol, threads });
+            texts.len() as u32 - 1
+        })
     }
 }
 

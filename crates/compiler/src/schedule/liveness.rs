@@ -7,11 +7,11 @@ use std::ops::Range;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{ArrayId, Work};
+use crate::command::{ArrayId, Command};
 
 pub struct Liveness<'a> {
-    /// The work of each step. A loop or a branch has a step where it reads what decides it.
-    pub steps: Vec<&'a Work>,
+    /// The command of each step. A loop or a branch has a step where it reads what decides it.
+    pub steps: Vec<&'a Command>,
     pub ranges: SecondaryMap<ArrayId, Vec<Range<usize>>>,
 }
 
@@ -28,12 +28,12 @@ struct Walk {
 }
 
 /// `results` are needed at the end.
-pub fn analyse<'a>(list: &'a [Work], results: &[ArrayId]) -> Liveness<'a> {
+pub fn analyse<'a>(list: &'a [Command], results: &[ArrayId]) -> Liveness<'a> {
     let mut steps = Vec::new();
     number(list, &mut steps);
     let mut first_write = FxHashMap::default();
-    for (step, work) in steps.iter().enumerate() {
-        for (id, _) in work.accesses().into_iter().filter(|access| access.1) {
+    for (step, command) in steps.iter().enumerate() {
+        for (id, _) in command.accesses().into_iter().filter(|access| access.1) {
             first_write.entry(id).or_insert(step);
         }
     }
@@ -46,19 +46,19 @@ pub fn analyse<'a>(list: &'a [Work], results: &[ArrayId]) -> Liveness<'a> {
     Liveness { steps, ranges }
 }
 
-fn number<'a>(list: &'a [Work], steps: &mut Vec<&'a Work>) {
-    for work in list {
-        let nested = work.nested();
-        let (before, after) = nested.split_at(usize::from(matches!(work, Work::While { .. })));
+fn number<'a>(list: &'a [Command], steps: &mut Vec<&'a Command>) {
+    for command in list {
+        let nested = command.nested();
+        let (before, after) = nested.split_at(usize::from(matches!(command, Command::While { .. })));
         before.iter().for_each(|inner| number(inner, steps));
-        steps.push(work);
+        steps.push(command);
         after.iter().for_each(|inner| number(inner, steps));
     }
 }
 
-fn count_steps(work: &Work) -> usize {
+fn count_steps(command: &Command) -> usize {
     let mut count = 0;
-    work.walk(&mut |_| count += 1);
+    command.walk(&mut |_| count += 1);
     count
 }
 
@@ -73,29 +73,29 @@ impl Walk {
         }
     }
 
-    fn list(&mut self, list: &[Work]) {
-        for work in list.iter().rev() {
+    fn list(&mut self, list: &[Command]) {
+        for command in list.iter().rev() {
             let mut touched = FxHashSet::default();
-            if !work.nested().is_empty() {
-                work.walk(&mut |inner| touched.extend(inner.accesses().into_iter().map(|access| access.0)));
+            if !command.nested().is_empty() {
+                command.walk(&mut |inner| touched.extend(inner.accesses().into_iter().map(|access| access.0)));
             }
             let after: Vec<ArrayId> = touched.iter().copied().filter(|id| self.live.contains_key(id)).collect();
-            match work {
-                Work::Repeat { count, body } => {
+            match command {
+                Command::Repeat { count, body } => {
                     if *count > 1 {
-                        self.around_loop(work, &touched);
+                        self.around_loop(command, &touched);
                     }
                     self.list(body);
-                    self.own_step(work);
+                    self.own_step(command);
                 }
-                Work::While { condition, body, .. } => {
-                    self.around_loop(work, &touched);
+                Command::While { condition, body, .. } => {
+                    self.around_loop(command, &touched);
                     self.list(body);
                     after.iter().for_each(|&id| self.need(id, 2 * self.step));
-                    self.own_step(work);
+                    self.own_step(command);
                     self.list(condition);
                 }
-                Work::Case { branches, .. } => {
+                Command::Case { branches, .. } => {
                     let mut before = Vec::new();
                     for branch in branches.iter().rev() {
                         after.iter().for_each(|&id| self.need(id, 2 * self.step));
@@ -105,16 +105,16 @@ impl Walk {
                         before[needed..].iter().for_each(|&id| self.close(id, 2 * self.step));
                     }
                     before.into_iter().for_each(|id| self.need(id, 2 * self.step));
-                    self.own_step(work);
+                    self.own_step(command);
                 }
-                _ => self.own_step(work),
+                _ => self.own_step(command),
             }
         }
     }
 
-    /// What a loop takes from before it is needed at its end too, for the next turn.
-    fn around_loop(&mut self, work: &Work, touched: &FxHashSet<ArrayId>) {
-        let first = self.step - count_steps(work);
+    /// What a loop takes from before it is needed at its end too, for the next iteration.
+    fn around_loop(&mut self, command: &Command, touched: &FxHashSet<ArrayId>) {
+        let first = self.step - count_steps(command);
         for &id in touched {
             let is_older = self.first_write.get(&id).is_none_or(|&step| step < first);
             if is_older || self.results.contains(&id) {
@@ -123,14 +123,14 @@ impl Walk {
         }
     }
 
-    fn own_step(&mut self, work: &Work) {
+    fn own_step(&mut self, command: &Command) {
         self.step -= 1;
         let (read, write) = (2 * self.step, 2 * self.step + 1);
-        let accesses = work.accesses();
+        let accesses = command.accesses();
         // Several parts of a launch may write one array, which gets one range.
         accesses.iter().filter(|access| access.1).for_each(|&(id, _)| self.need(id, write + 1));
         for &(id, _) in accesses.iter().filter(|access| access.1) {
-            if !matches!(work, Work::Launch(_)) || self.first_write[&id] == self.step {
+            if !matches!(command, Command::Launch(_)) || self.first_write[&id] == self.step {
                 self.close(id, write);
             }
         }

@@ -1,21 +1,50 @@
 //! Orders a program's launches, and gives every array a place in memory.
 
 mod assign;
+mod commands;
+mod double_buffer;
+mod horizontal;
 mod link;
 mod liveness;
-mod lower;
-mod pack;
-mod repeat;
-mod work;
 
-use executable::{Base, Signature};
-use ir::Graph;
-pub use repeat::Counter;
-pub use work::*;
+use std::rc::Rc;
 
-use crate::{Error, Lowered, Setting};
+use executable::{Base, Schedule, Signature};
+use target::Target;
 
-pub fn lower(graph: &Graph, signature: &Signature, setting: Setting) -> Result<Lowered, Error> {
+use crate::command::{Array, ArrayId, Arrays};
+use crate::error::Error;
+use crate::plan::Plan;
+
+/// A program for one target.
+pub struct Lowered {
+    pub schedule: Schedule,
+    /// A module of LLVM IR for each kernel of the schedule.
+    pub kernels: Vec<String>,
+    /// Each distinct kernel that was written, with the number of the schedule's kernel that it first went into.
+    kernel_ir: Vec<(u32, Rc<kernel::Kernel>)>,
+}
+
+impl Lowered {
+    fn named_kernels(&self) -> impl Iterator<Item = (&str, &kernel::Kernel)> {
+        self.kernel_ir.iter().map(|(number, kernel)| (&*self.schedule.kernels[*number as usize].symbol, &**kernel))
+    }
+
+    /// The text form of the kernels.
+    pub fn kernel_text(&self) -> String {
+        Vec::from_iter(self.named_kernels().map(|(symbol, kernel)| kernel.text(symbol))).join("\n")
+    }
+
+    /// Holds each kernel to the [rules of its IR](kernel::verify).
+    pub fn verify(&self) -> Result<(), Error> {
+        for (symbol, kernel) in self.named_kernels() {
+            kernel.verify().map_err(|source| Error::Unverified { symbol: symbol.into(), source })?;
+        }
+        Ok(())
+    }
+}
+
+pub fn lower(plan: &Plan, signature: &Signature, target: &Target) -> Result<Lowered, Error> {
     let arrays = Arrays::default();
     let place = |ty: &ir::TensorType, base| arrays.placed(ty.dtype, ty.elements(), base);
     let mut parameters: Vec<Array> =
@@ -28,10 +57,10 @@ pub fn lower(graph: &Graph, signature: &Signature, setting: Setting) -> Result<L
         }
         results.push(array);
     }
-    let work = lower::into(graph, &parameters, &results, &arrays, setting)?;
-    let work = pack::pack(work, &arrays);
+    let commands = commands::of_plan(plan, &parameters, &results, &arrays, target);
+    let commands = horizontal::fuse(commands, &arrays);
     let (storage, constants) = arrays.finish();
     let results: Vec<ArrayId> = results.iter().map(|result| result.id).collect();
-    let places = assign::assign(&storage, liveness::analyse(&work, &results))?;
-    Ok(link::link(&work, &places, constants, setting.target))
+    let places = assign::assign(&storage, liveness::analyse(&commands, &results))?;
+    link::link(&commands, &places, constants, target)
 }

@@ -21,6 +21,12 @@ impl Builder {
         self.push(Stmt::Set(var, value));
     }
 
+    /// Claims that all threads of a workgroup have this value alike, as they have the result of a reduction among them.
+    /// It changes no code, and lets the [verifier](crate::verify) accept a barrier under a condition on the value.
+    pub fn assume_uniform(&self, value: Val) {
+        self.state.borrow_mut().kernel.uniform.insert(value);
+    }
+
     pub fn when(&self, condition: Val, then: impl FnOnce()) {
         self.branch(condition, then, || {});
     }

@@ -31,7 +31,7 @@ pub enum Atom {
 }
 
 impl Atom {
-    fn bounds(&self) -> (i64, i64) {
+    pub(crate) fn bounds(&self) -> (i64, i64) {
         match self {
             Atom::Symbol { min, max, .. } => (*min, *max),
             Atom::Quotient(x, divisor) => (x.min() / divisor, x.max() / divisor),

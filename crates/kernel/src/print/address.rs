@@ -10,10 +10,6 @@ pub(super) enum Computed {
     Atom(Atom),
 }
 
-pub(super) fn alignment(ty: Type) -> u64 {
-    1 << ty.bytes().trailing_zeros().min(4)
-}
-
 fn natural_type(index: &Index) -> Scalar {
     if index.fits_32_bits() { Scalar::I32 } else { Scalar::I64 }
 }
@@ -112,7 +108,7 @@ impl Printer<'_> {
 
     pub(super) fn load(&mut self, access: &Access, ty: Type) -> Operand {
         let load = |out: &mut Self, pointer: String| {
-            out.define(ty, format_args!("load {ty}, {pointer}, align {}", alignment(ty)))
+            out.define(ty, format_args!("load {ty}, {pointer}, align {}", ty.alignment()))
         };
         let plain = |out: &mut Self| {
             let pointer = out.pointer(access);

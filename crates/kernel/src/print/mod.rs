@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use target::{MatrixInstruction, Target};
 
 pub use amdgpu::Amdgpu;
-pub use module::{llvm, llvm_packed};
+pub use module::{llvm, llvm_horizontal, llvm_indirect, llvm_table_writer};
 
 use crate::{Access, Block, Kernel, Op, Scalar, Stmt, Type, Unary, Val};
 
@@ -223,7 +223,7 @@ impl<'a> Printer<'a> {
             }
             Stmt::Store(access, value) => {
                 let (value, pointer) = (self.operand(*value), self.pointer(access));
-                self.line(format_args!("store {value}, {pointer}, align {}", address::alignment(value.ty)));
+                self.line(format_args!("store {value}, {pointer}, align {}", value.ty.alignment()));
             }
             Stmt::Barrier => self.dialect.barrier(self),
             Stmt::Pin => self.dialect.pin(self),

@@ -56,9 +56,67 @@ pub fn llvm(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect) ->
     module(kernel, pieces(kernel, overlapping, dialect, false), dialect)
 }
 
+/// The same for a kernel whose one argument is a table of the pointers that `kernel` takes.
+pub fn llvm_indirect(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect) -> String {
+    let part = pieces(kernel, overlapping, dialect, true);
+    let name = format!("{NAME}_part");
+    let whole = Kernel { threads: kernel.threads, ..Kernel::default() };
+    let mut out = Printer::new(&whole, dialect, false);
+    let workgroup = dialect.workgroup(&mut out);
+    let mut pointers = Vec::new();
+    for number in 0..part.parameters.len() {
+        let entry = table_entry(&mut out, number);
+        pointers.push(out.untyped(format_args!("load {POINTER}, {POINTER} {entry}, align 8, !invariant.load !{{}}")));
+    }
+    call(&mut out, &name, &part, &workgroup, &pointers);
+    let parameters = vec![format!("{POINTER} noalias readonly align 16 %table")];
+    module(
+        &whole,
+        Pieces { shared: function(&name, &part), parameters, body: out.body, declarations: out.declarations },
+        dialect,
+    )
+}
+
+/// A kernel of one thread that takes a table and `count` pointers, and writes them into it.
+pub fn llvm_table_writer(count: usize, dialect: &dyn Dialect) -> String {
+    let whole = Kernel { threads: 1, ..Kernel::default() };
+    let mut out = Printer::new(&whole, dialect, false);
+    let mut parameters = vec![format!("{POINTER} noalias align 16 %table")];
+    for number in 0..count {
+        let entry = table_entry(&mut out, number);
+        out.line(format_args!("store {POINTER} %argument{number}, {POINTER} {entry}, align 8"));
+        parameters.push(format!("{POINTER} %argument{number}"));
+    }
+    module(
+        &whole,
+        Pieces { shared: String::new(), parameters, body: out.body, declarations: out.declarations },
+        dialect,
+    )
+}
+
+fn table_entry(out: &mut Printer, number: usize) -> String {
+    out.untyped(format_args!("getelementptr inbounds i64, {POINTER} %table, i32 {number}"))
+}
+
+/// A part as a function of its workgroup's number and its arguments, with its LDS.
+fn function(name: &str, part: &Pieces) -> String {
+    let parameters: String = part.parameters.iter().map(|parameter| format!(", {parameter}")).collect();
+    let [shared, body] = [&part.shared, &part.body].map(|text| text.replace(NAME, name));
+    format!(
+        "{shared}define internal void @{name}(i32 %workgroup{parameters}) alwaysinline convergent nounwind {{\n\
+         entry:\n{body}  ret void\n}}\n"
+    )
+}
+
+fn call(out: &mut Printer, name: &str, part: &Pieces, workgroup: &Operand, pointers: &[String]) {
+    out.declarations.extend(part.declarations.iter().cloned());
+    let pointers: String = pointers.iter().map(|pointer| format!(", {POINTER} {pointer}")).collect();
+    out.line(format_args!("call void @{name}({workgroup}{pointers})"));
+}
+
 /// The text of one kernel whose workgroups are those of all the `parts`, which have equally many threads. Parts that
 /// are alike share their code. Also gives the order in which it takes the parts' arguments.
-pub fn llvm_packed(parts: &[(&Kernel, Vec<MemoryId>)], dialect: &dyn Dialect) -> (String, Vec<usize>) {
+pub fn llvm_horizontal(parts: &[(&Kernel, Vec<MemoryId>)], dialect: &dyn Dialect) -> (String, Vec<usize>) {
     let mut classes: FxHashMap<(Pieces, u32), Vec<usize>> = FxHashMap::default();
     for (number, (kernel, overlapping)) in parts.iter().enumerate() {
         classes.entry((pieces(kernel, overlapping, dialect, true), kernel.workgroups)).or_default().push(number);
@@ -72,14 +130,7 @@ pub fn llvm_packed(parts: &[(&Kernel, Vec<MemoryId>)], dialect: &dyn Dialect) ->
     let (mut functions, mut first_workgroup, mut first_argument) = (String::new(), 0, 0);
     for (class, ((part, workgroups), members)) in classes.iter().enumerate() {
         let (name, count) = (format!("{NAME}_part{class}"), part.parameters.len());
-        let parameters: String = part.parameters.iter().map(|parameter| format!(", {parameter}")).collect();
-        functions += &part.shared.replace(NAME, &name);
-        functions += &format!(
-            "define internal void @{name}(i32 %workgroup{parameters}) alwaysinline convergent nounwind {{\n\
-             entry:\n{}  ret void\n}}\n",
-            part.body.replace(NAME, &name)
-        );
-        out.declarations.extend(part.declarations.iter().cloned());
+        functions += &function(&name, part);
 
         let span = workgroups * members.len() as u32;
         let offset = out.define(Scalar::I32, format_args!("sub {workgroup}, {first_workgroup}"));
@@ -88,8 +139,7 @@ pub fn llvm_packed(parts: &[(&Kernel, Vec<MemoryId>)], dialect: &dyn Dialect) ->
             let member = out.define(Scalar::I32, format_args!("udiv {offset}, {workgroups}"));
             let own = out.define(Scalar::I32, format_args!("urem {offset}, {workgroups}"));
             let pointers = arguments(out, &member, members.len(), first_argument, count);
-            let pointers: String = pointers.iter().map(|pointer| format!(", {POINTER} {pointer}")).collect();
-            out.line(format_args!("call void @{name}({own}{pointers})"));
+            call(out, &name, part, &own, &pointers);
         });
         first_workgroup += span;
         first_argument += count * members.len();

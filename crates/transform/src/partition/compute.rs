@@ -179,7 +179,7 @@ impl Partitioner<'_> {
         let input = b.ty(x[0]).clone();
         let flags = neutral::present(b, presences, &input.shape);
         let operands = neutral::with_flags(b, x, flags, false);
-        let flagged = neutral::flagged(b, &combine);
+        let flagged = b.flagged_combiner(&combine);
         let parts = b.infer_many(Op::Reduce { dims, combine: flagged }, &operands);
 
         let mut operands: Values = parts[1..].iter().map(|&part| self.gather_parts(part, reduced, sharding)).collect();
@@ -206,7 +206,7 @@ impl Partitioner<'_> {
 /// A `Reduce` or a `ReduceWindow` of only the elements where `flags` holds.
 fn reduce_where(b: &mut Builder, mut op: Op, x: &[Value], flags: Value, types: &[TensorType]) -> Values {
     for combine in op.regions_mut() {
-        *combine = neutral::flagged(b, combine);
+        *combine = b.flagged_combiner(combine);
     }
     let operands = neutral::with_flags(b, x, flags, true);
     let types = [&[types[0].with_dtype(DType::Bool)], types].concat();

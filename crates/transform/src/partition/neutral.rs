@@ -1,7 +1,7 @@
 //! Keeps out of a reduction what only the partitioning has added: padding, halos beyond the array, and the initial
 //! values of all partitions but one.
 
-use ir::{BinaryOp, Builder, DType, Graph, Number, Region, TensorType, Value};
+use ir::{BinaryOp, Builder, DType, Graph, Number, Value};
 
 /// Whether zeros can be written in this type.
 pub(super) fn has_zero(dtype: DType) -> bool {
@@ -18,24 +18,7 @@ pub(super) fn identity(combine: &Graph) -> Option<Number> {
     }
 }
 
-/// A combiner with a `Bool` before its other values, which ignores those where that is false. It serves where there is
-/// no [`identity`].
-pub(super) fn flagged(b: &mut Builder, combine: &Graph) -> Region {
-    let mut types = vec![TensorType::scalar(DType::Bool)];
-    types.extend(combine.results.iter().map(|&result| combine.ty(result).clone()));
-    b.region(&[&types[..], &types].concat(), |b, parameters| {
-        let (left, right) = parameters.split_at(types.len());
-        let combined = b.inline(combine, &[&left[1..], &right[1..]].concat());
-        let mut results = vec![b.or(left[0], right[0])];
-        for (number, both) in (1..).zip(combined) {
-            let with_right = b.select(left[0], both, right[number]);
-            results.push(b.select(right[0], with_right, left[number]));
-        }
-        results
-    })
-}
-
-/// The operands for a [`flagged`] combiner, from inputs and initial values. `flags` tells which elements count.
+/// The operands for a [flagged](Builder::flagged_combiner) combiner, from inputs and initial values. `flags` tells which elements count.
 pub(super) fn with_flags(b: &mut Builder, operands: &[Value], flags: Value, initial_counts: bool) -> Vec<Value> {
     let (inputs, initial) = operands.split_at(operands.len() / 2);
     [&[flags], inputs, &[b.scalar(DType::Bool, initial_counts)], initial].concat()

@@ -1,6 +1,6 @@
 //! Attention with an online softmax: a workgroup takes a tile of queries past all the keys, and stores no scores.
 
-use ir::{DType, Graph, Node, Op};
+use ir::{DType, Graph, Op};
 use kernel::{Binary, Builder, Index, Scalar, Unary, Val};
 use tile::{
     Accumulator, Axis, Contiguity, Input, Iteration, Layout, LdsShape, LdsTile, Masked, Phase, Source, Tile, TileVar,
@@ -8,35 +8,24 @@ use tile::{
 };
 
 use super::{from_accumulator, operand_as};
-use crate::cost::attention::{AttentionConfig, AttentionSizes};
-use crate::emit::{Code, Job};
+use crate::analysis::attention::{AttentionSizes, EXTRAS, KEYS, QUERIES, VALUES};
+use crate::emit::{EmitContext, KernelBuilder};
+use crate::plan::AttentionConfig;
 use crate::scalar::{Element, storage};
 
-pub const QUERIES: usize = 0;
-pub const KEYS: usize = 1;
-pub const VALUES: usize = 2;
-/// The first of the operands that only the score's region reads, such as a bias or a mask.
-const EXTRAS: usize = 3;
-
-pub fn sizes(graph: &Graph, node: &Node) -> AttentionSizes {
-    let queries = graph.shape(node.operands[QUERIES]);
-    let values = graph.shape(node.operands[VALUES]);
-    AttentionSizes { batch: values[0], queries: queries[1], keys: values[1], head: queries[2], value_head: values[2] }
-}
-
-pub fn emit(job: &Job, node: &Node, config: &AttentionConfig) {
-    let Op::Attention { score, .. } = &node.op else { unreachable!("{:?} is no attention", node.op) };
-    let sizes = sizes(job.graph, node);
-    job.launch(config.workgroups(sizes), config.threads(), |k| {
+pub fn emit(cx: &EmitContext, config: &AttentionConfig) {
+    let Op::Attention { score, .. } = &cx.node.op else { unreachable!("{:?} is no attention", cx.node.op) };
+    let sizes = AttentionSizes::of(cx.graph, cx.node);
+    cx.launch(config.workgroups(sizes), config.threads(), |k| {
         let batch = k.workgroup() / config.query_tiles(sizes);
         let first_query = k.workgroup() % config.query_tiles(sizes) * config.queries;
         let workgroup = Workgroup { k, config, sizes, score, batch, first_query };
-        workgroup.write(&workgroup.attend(), job.graph.dtype(node.results[0]));
+        workgroup.write(&workgroup.attend(), cx.graph.dtype(cx.node.results[0]));
     });
 }
 
-struct Workgroup<'a, 'job> {
-    k: &'a Code<'job>,
+struct Workgroup<'a, 'cx> {
+    k: &'a KernelBuilder<'cx>,
     config: &'a AttentionConfig,
     sizes: AttentionSizes,
     score: &'a Graph,

@@ -1,24 +1,23 @@
 //! The tiled GEMM. A convolution is the same kernel, whose left operand is windows on the image.
 
-use ir::Node;
 use kernel::{Builder, Index, delinearize};
 use tile::{Accumulator, Axis, Input, Iteration, LdsShape, LdsTile, Phase, Source, Window, pipelined_loop};
 
 use super::operand_at;
 use super::split_k::Destination;
-use crate::contraction::{GemmDim, GemmSizes, Geometry, LHS, RHS};
-use crate::cost::gemm::GemmConfig;
-use crate::emit::{Code, Job};
+use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RHS};
+use crate::emit::{EmitContext, KernelBuilder};
+use crate::plan::GemmConfig;
 use crate::scalar::storage;
 
-pub fn emit(job: &Job, node: &Node, config: &GemmConfig) {
-    let geometry = Geometry::of(job.graph, node).with_innermost(config.innermost);
-    let sizes = geometry.sizes();
-    let destination = Destination::new(job, node, config.mma.accumulator, config.split_k);
-    job.launch(config.workgroups(sizes), config.threads(), |k| {
+pub fn emit(cx: &EmitContext, config: &GemmConfig) {
+    let contraction = Contraction::of(cx.graph, cx.node).with_innermost(config.innermost);
+    let sizes = contraction.sizes();
+    let destination = Destination::new(cx, config.mma.accumulator, config.split_k);
+    cx.launch(config.workgroups(sizes), config.threads(), |k| {
         let operands = if config.swap_operands { [RHS, LHS] } else { [LHS, RHS] };
         let workgroup =
-            Workgroup { k, config, geometry: &geometry, sizes, operands, place: Place::of(k, config, sizes) };
+            Workgroup { k, config, contraction: &contraction, sizes, operands, place: Place::of(k, config, sizes) };
         workgroup.write(&workgroup.multiply(), &destination);
     });
     destination.finish();
@@ -45,10 +44,10 @@ impl Place {
     }
 }
 
-struct Workgroup<'a, 'job> {
-    k: &'a Code<'job>,
+struct Workgroup<'a, 'cx> {
+    k: &'a KernelBuilder<'cx>,
     config: &'a GemmConfig,
-    geometry: &'a Geometry,
+    contraction: &'a Contraction,
     sizes: GemmSizes,
     /// The node's operands that are A and B.
     operands: [usize; 2],
@@ -57,7 +56,7 @@ struct Workgroup<'a, 'job> {
 
 impl Workgroup<'_, '_> {
     fn multiply(&self) -> Accumulator {
-        let Self { k, config, geometry, sizes, operands, ref place } = *self;
+        let Self { k, config, contraction, sizes, operands, ref place } = *self;
         let tiles = [0, 1].map(|side| {
             let shape = LdsShape {
                 scalar: storage(config.mma.operand).0,
@@ -71,7 +70,7 @@ impl Workgroup<'_, '_> {
         let generators = operands.map(|operand| {
             move |[row, column]: &[Index; 2]| {
                 let positions = [(GemmDim::Batch, &place.batch), (GemmDim::free(operand), row), (GemmDim::K, column)];
-                operand_at(k, geometry, operand, &geometry.counters(&positions), config.mma.operand)
+                operand_at(k, contraction, operand, &contraction.counters(&positions), config.mma.operand)
             }
         });
         let inputs = [0, 1].map(|side| Input {
@@ -91,12 +90,12 @@ impl Workgroup<'_, '_> {
     }
 
     fn write(&self, accumulator: &Accumulator, destination: &Destination) {
-        let Self { k, geometry, sizes, operands, ref place, .. } = *self;
+        let Self { k, contraction, sizes, operands, ref place, .. } = *self;
         let window = Window::new(place.origin.each_ref(), operands.map(|operand| sizes.free(operand)));
         let [rows, columns] = operands.map(GemmDim::free);
         accumulator.get(k).store(k, &window, |mask, [row, column], sum| {
-            let counters = geometry.counters(&[(GemmDim::Batch, &place.batch), (rows, row), (columns, column)]);
-            destination.write(k, mask, &place.split, &geometry.result_coordinates(&counters), sum);
+            let counters = contraction.counters(&[(GemmDim::Batch, &place.batch), (rows, row), (columns, column)]);
+            destination.write(k, mask, &place.split, &contraction.result_coordinates(&counters), sum);
         });
     }
 }

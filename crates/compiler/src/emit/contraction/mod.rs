@@ -1,21 +1,16 @@
-//! Products, convolutions and attention. Each kernel is written from a configuration, and chooses nothing.
+//! Products, convolutions and attention.
 
 pub mod attention;
 pub mod direct_convolution;
 pub mod gemm;
-mod phases;
-mod plan;
-mod recognize;
-mod rewrite;
 mod split_k;
 
 use ir::{DType, Op};
 use kernel::{Builder, Index, Val};
-pub use plan::{Attention, Contraction};
 use tile::Masked;
 
-use super::Code;
-use crate::contraction::Geometry;
+use super::KernelBuilder;
+use crate::analysis::contraction::Contraction;
 use crate::scalar::{self, Element};
 
 fn convert(b: &Builder, element: Element, to: DType) -> Element {
@@ -29,12 +24,18 @@ fn from_accumulator(b: &Builder, sum: Val, accumulator: DType, result: DType) ->
 }
 
 /// An element of an operand, as a `dtype` is stored.
-fn operand_as(k: &Code, operand: usize, coordinates: &[Index], dtype: DType) -> Val {
+fn operand_as(k: &KernelBuilder, operand: usize, coordinates: &[Index], dtype: DType) -> Val {
     convert(k, k.operand(operand, coordinates), dtype).to_storage(k)[0]
 }
 
 /// The same where the loops of a contraction stand at `counters`, which may be in a convolution's padding.
-fn operand_at(k: &Code, geometry: &Geometry, operand: usize, counters: &[Index], dtype: DType) -> Masked {
-    let (coordinates, mask) = geometry.operand_coordinates(k, operand, counters);
+fn operand_at(
+    k: &KernelBuilder,
+    contraction: &Contraction,
+    operand: usize,
+    counters: &[Index],
+    dtype: DType,
+) -> Masked {
+    let (coordinates, mask) = contraction.operand_coordinates(k, operand, counters);
     Masked { value: operand_as(k, operand, &coordinates, dtype), mask }
 }

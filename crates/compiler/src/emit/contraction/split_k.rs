@@ -1,16 +1,16 @@
 //! Where sums go: to the result or, under split-K, to scratch that a second launch adds up in a fixed order.
 
-use ir::{DType, Node, TensorType};
+use ir::{DType, TensorType};
 use kernel::{Index, Val, Var, delinearize, linearize};
 
 use super::from_accumulator;
-use crate::cost::split_k::SplitK;
-use crate::emit::{Code, Job};
+use crate::command::Array;
+use crate::emit::{EmitContext, KernelBuilder};
+use crate::plan::SplitK;
 use crate::scalar::storage;
-use crate::schedule::Array;
 
 pub struct Destination<'a> {
-    job: &'a Job<'a>,
+    cx: &'a EmitContext<'a>,
     result: &'a TensorType,
     accumulator: DType,
     split_k: SplitK,
@@ -19,20 +19,20 @@ pub struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
-    pub fn new(job: &'a Job<'a>, node: &Node, accumulator: DType, split_k: SplitK) -> Self {
-        let result = job.graph.ty(node.results[0]);
-        let scratch = (split_k.parts > 1).then(|| job.scratch(accumulator, split_k.parts * result.elements()));
-        Self { job, result, accumulator, split_k, scratch }
+    pub fn new(cx: &'a EmitContext<'a>, accumulator: DType, split_k: SplitK) -> Self {
+        let result = cx.graph.ty(cx.node.results[0]);
+        let scratch = (split_k.parts > 1).then(|| cx.scratch(accumulator, split_k.parts * result.elements()));
+        Self { cx, result, accumulator, split_k, scratch }
     }
 
     /// Gives one part's share of an element.
-    pub fn write(&self, k: &Code, mask: Val, part: &Index, coordinates: &[Index], sum: Val) {
+    pub fn write(&self, k: &KernelBuilder, mask: Val, part: &Index, coordinates: &[Index], sum: Val) {
         let Some(scratch) = self.scratch else { return self.write_result(k, mask, coordinates, sum) };
         let position = part * self.result.elements() + linearize(coordinates, &self.result.shape);
         k.store_if(mask, k.output(scratch).buffer, position, sum);
     }
 
-    fn write_result(&self, k: &Code, mask: Val, coordinates: &[Index], sum: Val) {
+    fn write_result(&self, k: &KernelBuilder, mask: Val, coordinates: &[Index], sum: Val) {
         k.write_if(mask, 0, coordinates, from_accumulator(k, sum, self.accumulator, self.result.dtype));
     }
 
@@ -41,7 +41,7 @@ impl<'a> Destination<'a> {
         let Some(scratch) = self.scratch else { return };
         let SplitK { parts, threads, vector, unroll } = self.split_k;
         let count = self.result.elements();
-        self.job.launch((count / vector).div_ceil(threads.into()), threads, |k| {
+        self.cx.launch((count / vector).div_ceil(threads.into()), threads, |k| {
             let first = k.global_thread() * vector;
             let partial_sums = k.input(scratch).buffer;
             k.when(k.less(&first, count), || {

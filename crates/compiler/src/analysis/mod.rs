@@ -1,0 +1,19 @@
+//! Facts about graphs and operations, which hold on any target and decide nothing.
+
+pub mod attention;
+pub mod contraction;
+mod counter;
+mod lines;
+mod matrices;
+mod reduction;
+mod scatter;
+mod sources;
+mod uses;
+
+pub use counter::Counter;
+pub use lines::{FourierPass, Lines, counting_type, fourier_passes, sort_keys};
+pub use matrices::MatrixBatch;
+pub use reduction::{ReductionDomain, may_repeat};
+pub use scatter::{ScatterCombiner, ScatterShape, Update};
+pub use sources::*;
+pub use uses::{count_uses, live_nodes, unshaped};

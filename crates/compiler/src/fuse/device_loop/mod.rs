@@ -1,0 +1,63 @@
+//! Loops that run inside one kernel.
+//!
+//! A loop whose arrays fall into rows that never read each other gives each row to one thread, which keeps it in
+//! registers, or to one workgroup, which keeps it in LDS. A small loop is a single such row.
+
+mod block;
+mod distribution;
+mod work;
+
+pub use block::{Block, Loop, Nested};
+pub use distribution::{Distribution, RowSplit};
+use ir::{Graph, Node, Op};
+
+use crate::context::CompileContext;
+use crate::cost::device_loop::LoopConfig;
+use crate::cost::{Choice, Problem};
+
+pub struct DeviceLoop {
+    pub outer: Loop,
+    pub split: RowSplit,
+    /// Fusion depends on it, since a loop that is launched several times keeps its carries in memory.
+    pub choice: Choice<LoopConfig>,
+}
+
+impl DeviceLoop {
+    /// How a `While` runs in a kernel, if it can and would gain by it.
+    pub fn find(graph: &Graph, node: &Node, context: CompileContext) -> Option<DeviceLoop> {
+        let outer = Loop::outermost(graph, node, context.target, false)?;
+        // A carry that an iteration reads and partly changes can be distributed if the kernel keeps it, and be of any
+        // size if it does not.
+        let body = &outer.body;
+        let updates = body.graph.results.iter().filter(|&&result| body.graph.def(result).op == Op::DynamicUpdateSlice);
+        let has_choice = updates.count() > body.in_place.iter().filter(|&&is_in_place| is_in_place).count();
+        let other = has_choice.then(|| Loop::outermost(graph, node, context.target, true)).flatten();
+        let found = [Some(outer), other].into_iter().filter_map(|outer| Self::fastest(outer?, context));
+        found.max_by_key(|found| found.choice.config.max_iterations)
+    }
+
+    fn fastest(outer: Loop, context: CompileContext) -> Option<DeviceLoop> {
+        let target = context.target;
+        let timed = RowSplit::candidates(&outer).filter_map(|split| {
+            let problem = work::describe(&outer, &split);
+            let time = problem.iteration_time(target, problem.candidates(target).first()?.group_size);
+            Some((time, problem, split))
+        });
+        let (time, problem, split) = timed.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        (time <= problem.host_iteration_time(target)).then(|| DeviceLoop {
+            outer,
+            split,
+            choice: problem.choose(context),
+        })
+    }
+
+    /// Whether the kernel may have to stop and be launched again.
+    pub fn resumes(&self) -> bool {
+        self.outer.trips.is_none_or(|trips| trips > self.choice.config.max_iterations)
+    }
+
+    /// Whether a carry lies in its result's memory, between launches or all the time.
+    pub fn is_in_memory(&self, carry: usize) -> bool {
+        self.resumes() || self.outer.body.is_in_place(carry)
+    }
+}

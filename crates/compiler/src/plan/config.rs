@@ -1,0 +1,72 @@
+//! The configurations of kernels. Emitters get these from here, and see nothing else of the cost model.
+
+use std::fmt;
+
+pub use crate::cost::attention::AttentionConfig;
+pub use crate::cost::device_loop::LoopConfig;
+pub use crate::cost::direct_convolution::DirectConvolutionConfig;
+pub use crate::cost::elementwise::{ElementwiseConfig, TransposeConfig};
+pub use crate::cost::fft::{FftConfig, PassConfig, TransformConfig};
+pub use crate::cost::gemm::GemmConfig;
+pub use crate::cost::linalg::{LinalgConfig, MatrixGroupConfig, PANEL, STRIP};
+pub use crate::cost::pooling::PoolingConfig;
+pub use crate::cost::random_bits::RandomBitsConfig;
+pub use crate::cost::reduction::ReductionConfig;
+pub use crate::cost::scan::{ScanConfig, ScanLevel};
+pub use crate::cost::scatter::{AtomicConfig, ScatterConfig};
+pub use crate::cost::sort::SortConfig;
+pub use crate::cost::split_k::SplitK;
+pub use crate::cost::top_k::TopKConfig;
+
+/// Every choice that the kernels of one fusion are written from.
+#[derive(Clone, Debug)]
+pub enum Config {
+    Elementwise(ElementwiseConfig),
+    /// A kernel for each operand that has elements, by its number. They share a launch.
+    Concatenate(Vec<(usize, ElementwiseConfig)>),
+    Reduction(ReductionConfig),
+    Gemm(GemmConfig),
+    DirectConvolution(DirectConvolutionConfig),
+    Attention(AttentionConfig),
+    Scan(ScanConfig),
+    /// Unless it `moves_keys`, it sorts their positions, and the comparator reads them from memory.
+    Sort {
+        config: SortConfig,
+        moves_keys: bool,
+    },
+    TopK(TopKConfig),
+    Scatter(ScatterConfig),
+    Pooling(PoolingConfig),
+    RandomBits(RandomBitsConfig),
+    Fft(FftConfig),
+    Linalg(LinalgConfig),
+    Loop(LoopConfig),
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Elementwise(config) => config.fmt(f),
+            Self::Concatenate(parts) => {
+                f.write_str("concatenate")?;
+                for alike in parts.chunk_by(|a, b| a.1 == b.1) {
+                    write!(f, " {}x({})", alike.len(), alike[0].1)?;
+                }
+                Ok(())
+            }
+            Self::Reduction(config) => config.fmt(f),
+            Self::Gemm(config) => config.fmt(f),
+            Self::DirectConvolution(config) => config.fmt(f),
+            Self::Attention(config) => config.fmt(f),
+            Self::Scan(config) => config.fmt(f),
+            Self::Sort { config, moves_keys } => write!(f, "{config}{}", if *moves_keys { "" } else { " indirect" }),
+            Self::TopK(config) => config.fmt(f),
+            Self::Scatter(config) => config.fmt(f),
+            Self::Pooling(config) => config.fmt(f),
+            Self::RandomBits(config) => config.fmt(f),
+            Self::Fft(config) => config.fmt(f),
+            Self::Linalg(config) => config.fmt(f),
+            Self::Loop(config) => config.fmt(f),
+        }
+    }
+}

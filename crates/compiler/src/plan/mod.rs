@@ -1,0 +1,101 @@
+//! Every decision about a graph's kernels: its rewritten form, its fusions, and the configuration of each.
+
+mod config;
+mod problems;
+mod text;
+
+pub use config::*;
+use cranelift_entity::EntitySet;
+use ir::{Graph, Node, Op, Value};
+use rustc_hash::FxHashMap;
+
+use crate::analysis::Counter;
+use crate::context::CompileContext;
+use crate::cost::elementwise::ElementwiseProblem;
+use crate::cost::{Choice, Problem};
+use crate::error::Error;
+use crate::fuse::{self, Fusion, FusionKind};
+use crate::rewrite::{self, ExcessPrecision, HostLoop};
+
+/// It displays as the text form of its fusions.
+pub struct Plan {
+    pub(crate) graph: Graph,
+    pub(crate) excess: ExcessPrecision,
+    /// The values that are in memory.
+    pub(crate) stored: EntitySet<Value>,
+    /// How those are written that are made from nothing.
+    pub(crate) fills: FxHashMap<Value, ElementwiseConfig>,
+    /// In an order of execution.
+    pub(crate) fusions: Vec<(Fusion, Action)>,
+}
+
+/// How a fusion runs.
+pub enum Action {
+    Kernels(Choice<Config>),
+    /// The host queues every iteration without waiting. If the counter `is_idle`, the body leaves it alone.
+    Repeat {
+        counter: Counter,
+        is_idle: bool,
+        body: Box<Plan>,
+    },
+    /// The host waits for each iteration's flags. See [`HostLoop`].
+    While {
+        condition: Box<Plan>,
+        body: Box<Plan>,
+        tests: bool,
+    },
+    Case(Vec<Plan>),
+    /// A transfer, or a node that only orders others.
+    Host,
+}
+
+impl Plan {
+    pub(crate) fn of(graph: &Graph, context: CompileContext) -> Result<Plan, Error> {
+        let graph = rewrite::rewrite(graph, context)?;
+        let fuse::Fusions { list, stored } = fuse::fuse(&graph, context)?;
+        let mut excess = ExcessPrecision::of(&graph);
+        let mut fills = FxHashMap::default();
+        for value in stored.keys().filter(|&value| stored.contains(value)) {
+            excess.round(value);
+            let ty = graph.ty(value);
+            let is_filled = match &graph.def(value).op {
+                Op::Constant(literal) => literal.is_splat() && ty.elements() > 1,
+                Op::Iota { .. } => ty.elements() > 0,
+                _ => false,
+            };
+            if is_filled {
+                fills.insert(value, ElementwiseProblem::fill(ty.elements(), ty.dtype.bytes()).choose(context).config);
+            }
+        }
+        let mut fusions = Vec::new();
+        for fusion in list {
+            let action = match fusion.kind {
+                FusionKind::Host => host_action(&graph, graph.node(fusion.node), context)?,
+                _ => Action::Kernels(problems::choose(&graph, &fusion, &stored, context)),
+            };
+            fusions.push((fusion, action));
+        }
+        Ok(Plan { graph, excess, stored, fills, fusions })
+    }
+}
+
+fn host_action(graph: &Graph, node: &Node, context: CompileContext) -> Result<Action, Error> {
+    let plan = |region: &Graph| Plan::of(region, context);
+    let (condition, body) = match &node.op {
+        Op::While { condition, body } => (condition, body),
+        Op::Case { branches } => {
+            return Ok(Action::Case(branches.iter().map(|branch| plan(branch)).collect::<Result<_, _>>()?));
+        }
+        _ => return Ok(Action::Host),
+    };
+    let Some(counter) = Counter::find(graph, node) else {
+        let HostLoop { condition, body, tests } = HostLoop::new(condition, body)?;
+        return Ok(Action::While { condition: plan(&condition)?.into(), body: plan(&body)?.into(), tests });
+    };
+    let is_idle = counter.only_counts(body);
+    let mut body = Graph::clone(body);
+    if is_idle {
+        body.results[counter.carry] = body.parameters()[counter.carry];
+    }
+    Ok(Action::Repeat { counter, is_idle, body: plan(&body)?.into() })
+}

@@ -1,0 +1,66 @@
+//! Replaces the products that tiles do not suit with operations that fuse better or are simpler.
+
+use ir::{BinaryOp, Builder, Dims, DotDims, Op, TensorType, Value, other_dims};
+
+use super::dilation::by_phases;
+use crate::analysis::contraction::{Contraction, accumulator_type};
+use crate::cost::gemm::is_thin;
+
+/// What stands for a `Dot` or a `Convolution`, if it should not stay as it is.
+pub fn rewrite(b: &mut Builder, op: &Op, operands: [Value; 2], result: &TensorType) -> Option<Value> {
+    if operands.iter().any(|&operand| b.ty(operand).elements() == 0) || result.elements() == 0 {
+        return Some(b.splat(result.dtype, &result.shape, 0));
+    }
+    let complex = b.dtype(operands[0]).is_complex() || result.dtype.is_complex();
+    let shapes = [b.shape(operands[0]), b.shape(operands[1]), &result.shape];
+    let sums = match op {
+        Op::Dot(dims) if is_thin(Contraction::dot(dims, shapes).sizes()) => as_reduction(b, dims, operands, result),
+        _ if complex => by_parts(b, op, operands, result),
+        Op::Convolution(dims) => by_phases(b, dims, operands, result)?,
+        _ => return None,
+    };
+    Some(b.convert(sums, result.dtype))
+}
+
+fn as_reduction(b: &mut Builder, dims: &DotDims, operands: [Value; 2], result: &TensorType) -> Value {
+    let dtype = b.dtype(operands[0]);
+    let sum = accumulator_type(dtype.real(), result.dtype.real());
+    let sum = sum.complex().filter(|_| dtype.is_complex()).unwrap_or(sum);
+    let bound = [[&dims.lhs_batch[..], &dims.lhs_contracting], [&dims.rhs_batch, &dims.rhs_contracting]];
+    // The products are laid out as the larger operand is, inside the free dimensions of the smaller.
+    let large = usize::from(b.ty(operands[1]).elements() > b.ty(operands[0]).elements());
+    let (small, shapes) = (1 - large, operands.map(|operand| b.shape(operand).to_vec()));
+    let free = [0, 1].map(|side| other_dims(shapes[side].len(), &bound[side].concat()));
+    let outer = free[small].len();
+    let shape: Vec<u64> = free[small].iter().map(|&dim| shapes[small][dim]).chain(shapes[large].clone()).collect();
+    let mut places = shapes.each_ref().map(|shape| (outer..outer + shape.len()).collect::<Dims>());
+    free[small].iter().enumerate().for_each(|(place, &dim)| places[small][dim] = place);
+    for (mine, theirs) in bound[small].concat().into_iter().zip(bound[large].concat()) {
+        places[small][mine] = outer + theirs;
+    }
+    let [x, y] = [0, 1].map(|side| {
+        let repeated = b.broadcast(operands[side], &shape, &places[side]);
+        b.convert(repeated, sum)
+    });
+    let products = b.mul(x, y);
+    let mut reduced: Dims = bound[0][1].iter().map(|&dim| places[0][dim]).collect();
+    reduced.sort_unstable();
+    let sums = if reduced.is_empty() { products } else { b.reduce(BinaryOp::Add, products, &reduced) };
+    let wanted = bound[0][0].iter().chain(&free[0]).map(|&dim| places[0][dim]);
+    let wanted = wanted.chain(free[1].iter().map(|&dim| places[1][dim]));
+    let permutation: Dims = wanted.map(|place| place - reduced.partition_point(|&dim| dim < place)).collect();
+    b.transpose(sums, &permutation)
+}
+
+/// A complex product from real ones.
+fn by_parts(b: &mut Builder, op: &Op, operands: [Value; 2], result: &TensorType) -> Value {
+    let dtype = b.dtype(operands[0]);
+    let part = result.with_dtype(accumulator_type(dtype.real(), result.dtype.real()));
+    if !dtype.is_complex() {
+        return b.emit(op.clone(), &operands, part);
+    }
+    let [[a, bi], [c, di]] = operands.map(|operand| [b.real(operand), b.imag(operand)]);
+    let [ac, bd, ad, bc] = [[a, c], [bi, di], [a, di], [bi, c]].map(|pair| b.emit(op.clone(), &pair, part.clone()));
+    let (real, imaginary) = (b.sub(ac, bd), b.add(ad, bc));
+    b.complex(real, imaginary)
+}

@@ -1,0 +1,159 @@
+//! Horizontal fusion: small launches that do not depend on each other share one dispatch.
+//!
+//! Small launches and copies are held back, sorted into levels by their dependences, until something else needs
+//! their results. Each level then becomes as few launches as the limits allow.
+
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::command::{ArrayId, Arrays, Command, Launch, MAX_ARGUMENTS, Part};
+use crate::cost::horizontal as model;
+
+/// The newest dispatches that are searched for room.
+const MAX_OPEN: usize = 4;
+
+/// Commands of which none depends on another.
+#[derive(Default)]
+struct Level {
+    commands: Vec<Command>,
+    /// Of their arguments.
+    bytes: u64,
+}
+
+#[derive(Default)]
+struct Fuser {
+    done: Vec<Command>,
+    /// The levels that are held back. The first is numbered `first_level`.
+    held: VecDeque<Level>,
+    first_level: usize,
+    /// For each array, the first level that may read it, and the first that may write it.
+    earliest: FxHashMap<ArrayId, [usize; 2]>,
+}
+
+pub fn fuse(commands: Vec<Command>, arrays: &Arrays) -> Vec<Command> {
+    // Writing what will be copied to another array counts as writing that one, so that the two can share memory.
+    let mut destinations = FxHashMap::default();
+    for command in &commands {
+        if let &Command::Copy { from, to } = command {
+            destinations.insert(from, to);
+        }
+    }
+    let mut fuser = Fuser::default();
+    for mut command in commands {
+        let mut accesses = Vec::new();
+        command.walk(&mut |inner| accesses.extend(inner.accesses()));
+        let replaced = accesses.iter().filter_map(|&(id, is_written)| match command {
+            Command::Copy { .. } => Some(id),
+            _ => destinations.get(&id).copied().filter(|_| is_written),
+        });
+        let level = fuser.first_level_for(accesses.iter().copied().chain(replaced.map(|id| (id, true))));
+        let bytes = accesses.iter().fold(0, |sum: u64, &(id, _)| sum.saturating_add(arrays.bytes(id)));
+        match &command {
+            Command::Launch(launch) if model::is_small(launch.parts.iter().map(|part| &*part.kernel), bytes) => {
+                fuser.hold(command, level, &accesses, bytes);
+            }
+            Command::Copy { .. } if level > fuser.first_level => fuser.hold(command, level, &accesses, 0),
+            _ => {
+                for inner in command.nested_mut() {
+                    *inner = fuse(std::mem::take(inner), arrays);
+                }
+                fuser.release(level - fuser.first_level);
+                fuser.append(vec![command]);
+            }
+        }
+    }
+    fuser.release(fuser.held.len());
+    fuser.done
+}
+
+impl Fuser {
+    fn first_level_for(&self, accesses: impl Iterator<Item = (ArrayId, bool)>) -> usize {
+        let limits = accesses.filter_map(|(id, is_written)| Some(self.earliest.get(&id)?[usize::from(is_written)]));
+        limits.fold(self.first_level, usize::max)
+    }
+
+    fn hold(&mut self, command: Command, level: usize, accesses: &[(ArrayId, bool)], bytes: u64) {
+        for &(id, is_written) in accesses {
+            for earliest in &mut self.earliest.entry(id).or_default()[usize::from(!is_written)..] {
+                *earliest = (level + 1).max(*earliest);
+            }
+        }
+        self.held.resize_with(self.held.len().max(level - self.first_level + 1), Level::default);
+        let held = &mut self.held[level - self.first_level];
+        held.commands.push(command);
+        held.bytes += bytes;
+        while self.held.len() > model::MAX_HELD_LEVELS
+            || self.held.iter().map(|held| held.bytes).sum::<u64>() > model::MAX_HELD_BYTES
+        {
+            self.release(1);
+        }
+    }
+
+    fn release(&mut self, levels: usize) {
+        for _ in 0..levels {
+            let level = self.held.pop_front().expect("the level is held");
+            self.first_level += 1;
+            self.append(level.commands);
+        }
+    }
+
+    /// Appends commands of which none depends on another.
+    fn append(&mut self, commands: Vec<Command>) {
+        let mut open: Vec<Dispatch> = Vec::new();
+        for command in commands {
+            let Command::Launch(Launch { parts, label }) = command else {
+                self.done.push(command);
+                continue;
+            };
+            for part in parts {
+                match open.iter_mut().rev().take(MAX_OPEN).find(|dispatch| dispatch.has_room(&part)) {
+                    Some(dispatch) => dispatch.add(part),
+                    None => open.push(Dispatch::new(part, &label)),
+                }
+            }
+        }
+        self.done.extend(open.into_iter().map(|dispatch| Command::Launch(dispatch.launch)));
+    }
+}
+
+/// A launch that is being filled.
+#[derive(Default)]
+struct Dispatch {
+    launch: Launch,
+    arguments: usize,
+    workgroups: u64,
+    instructions: usize,
+    lds_bytes: u64,
+    /// The sizes of its kernels. Those of one size are most likely alike, and then share their code.
+    sizes: FxHashSet<(usize, u32)>,
+}
+
+impl Dispatch {
+    fn new(part: Part, label: &str) -> Dispatch {
+        let mut dispatch =
+            Dispatch { launch: Launch { parts: Vec::new(), label: label.into() }, ..Dispatch::default() };
+        dispatch.add(part);
+        dispatch
+    }
+
+    fn has_room(&self, Part { kernel, arguments }: &Part) -> bool {
+        let is_known = self.sizes.contains(&(kernel.values.len(), kernel.workgroups));
+        self.launch.parts[0].kernel.threads == kernel.threads
+            && self.arguments + arguments.len() <= MAX_ARGUMENTS
+            && self.workgroups + u64::from(kernel.workgroups) <= model::MAX_WORKGROUPS
+            && self.lds_bytes + kernel.shared_bytes() <= model::MAX_LDS_BYTES
+            && (is_known && self.launch.parts.len() < model::MAX_PARTS
+                || self.instructions + model::instructions(kernel) <= model::MAX_INSTRUCTIONS)
+    }
+
+    fn add(&mut self, part: Part) {
+        if self.sizes.insert((part.kernel.values.len(), part.kernel.workgroups)) {
+            self.instructions += model::instructions(&part.kernel);
+        }
+        self.arguments += part.arguments.len();
+        self.workgroups += u64::from(part.kernel.workgroups);
+        self.lds_bytes += part.kernel.shared_bytes();
+        self.launch.parts.push(part);
+    }
+}

@@ -1,0 +1,163 @@
+//! The types that each statement takes and gives.
+
+use super::require;
+use crate::text::type_name;
+use crate::{Access, Atomic, Binary, Cast, Compare, Index, Inst, Kernel, Op, Scalar, Space, Stmt, Type, Unary, Val};
+
+/// The scalars that an operation takes.
+#[derive(Clone, Copy)]
+enum Class {
+    Any,
+    /// With `Bool`, which is an integer of one bit.
+    Integer,
+    Float,
+    /// What indices are computed in.
+    Address,
+    /// What the maths library has functions for.
+    WideFloat,
+}
+
+fn expect(actual: Type, expected: impl Into<Type>) -> Result<(), String> {
+    let expected = expected.into();
+    require!(actual == expected, "{} stands where {} must", type_name(actual), type_name(expected));
+    Ok(())
+}
+
+fn expect_class(ty: Type, class: Class) -> Result<(), String> {
+    let (belongs, name) = match class {
+        Class::Any => (true, "a scalar"),
+        Class::Integer => (!ty.scalar.is_float(), "an integer"),
+        Class::Float => (ty.scalar.is_float(), "a float"),
+        Class::Address => (matches!(ty.scalar, Scalar::I32 | Scalar::I64), "i32 or i64"),
+        Class::WideFloat => (matches!(ty.scalar, Scalar::F32 | Scalar::F64), "f32 or f64"),
+    };
+    require!(belongs && ty.lanes == 1, "{} stands where {name} must", type_name(ty));
+    Ok(())
+}
+
+pub(super) fn check(kernel: &Kernel, stmt: &Stmt) -> Result<(), String> {
+    let ty = |value: &Val| kernel.values[*value].ty;
+    if let Some((access, true)) = kernel.access(stmt) {
+        require!(kernel.memories[access.buffer.memory].space != Space::Input, "it writes an input");
+    }
+    match stmt {
+        Stmt::Define(value) => check_instruction(kernel, &kernel.values[*value]),
+        Stmt::Set(var, value) => expect(ty(value), kernel.vars[*var]),
+        Stmt::Store(access, value) => check_access(kernel, access, ty(value)),
+        Stmt::Barrier | Stmt::Pin => Ok(()),
+        Stmt::If { condition, .. } | Stmt::While { condition, .. } => expect(ty(condition), Scalar::Bool),
+        Stmt::For { counter, count, .. } => {
+            require!(kernel.values[*counter].op == Op::Counter, "what it counts with is no counter");
+            expect_class(ty(count), Class::Address)?;
+            expect(ty(counter), ty(count))
+        }
+    }
+}
+
+fn check_index(kernel: &Kernel, index: &Index) -> Result<(), String> {
+    let mut outcome = Ok(());
+    index.each_symbol(&mut |value| {
+        if outcome.is_ok() {
+            outcome = expect_class(kernel.values[value].ty, Class::Address);
+        }
+    });
+    outcome
+}
+
+fn check_access(kernel: &Kernel, access: &Access, moved: Type) -> Result<(), String> {
+    require!(access.buffer.scalar != Scalar::Bool, "a truth value is stored as a byte");
+    if let Some(mask) = access.mask {
+        expect(kernel.values[mask].ty, Scalar::Bool)?;
+    }
+    check_index(kernel, &access.index)?;
+    expect(moved, access.buffer.scalar.vector(moved.lanes))
+}
+
+fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
+    let result = inst.ty;
+    let ty = |value: &Val| kernel.values[*value].ty;
+    let all = |values: &[Val], expected: Type| values.iter().try_for_each(|value| expect(ty(value), expected));
+    let arithmetic = |class, values: &[Val]| expect_class(result, class).and_then(|()| all(values, result));
+    match &inst.op {
+        Op::Constant(_) | Op::Counter => Err("a constant or a counter has no statement".into()),
+        Op::Thread | Op::Workgroup => expect(result, Scalar::I32),
+        Op::Index(index) => {
+            check_index(kernel, index)?;
+            expect_class(result, Class::Address)
+        }
+        Op::NonNegative(index) => {
+            check_index(kernel, index)?;
+            expect(result, Scalar::Bool)
+        }
+        Op::Unary(Unary::LeadingZeros | Unary::PopCount, a) => arithmetic(Class::Integer, &[*a]),
+        Op::Unary(Unary::ApproxRcp | Unary::ApproxExp2 | Unary::ApproxLog2, a) => {
+            expect(result, Scalar::F32)?;
+            expect(ty(a), result)
+        }
+        Op::Unary(_, a) => arithmetic(Class::Float, &[*a]),
+        Op::Binary(Binary::Ldexp, a, exponent) => {
+            expect(ty(exponent), Scalar::I32)?;
+            arithmetic(Class::Float, &[*a])
+        }
+        Op::Binary(op, a, b) => arithmetic(class_of_binary(*op), &[*a, *b]),
+        Op::Fma(a, b, c) => arithmetic(Class::Float, &[*a, *b, *c]),
+        Op::Compare(op, a, b) => {
+            let class = match op {
+                Compare::Eq | Compare::Ne | Compare::Lt | Compare::Le => Class::Any,
+                Compare::ULt | Compare::ULe => Class::Integer,
+                Compare::Unordered => Class::Float,
+            };
+            expect_class(ty(a), class)?;
+            expect(ty(b), ty(a))?;
+            expect(result, Scalar::Bool)
+        }
+        Op::Select(condition, a, b) => {
+            expect(ty(condition), Scalar::Bool)?;
+            all(&[*a, *b], result)
+        }
+        Op::Cast(Cast::Bits, a) => {
+            let bits = |ty: Type| ty.scalar.bits() * ty.lanes;
+            require!(bits(ty(a)) == bits(result), "{} has another size", type_name(ty(a)));
+            Ok(())
+        }
+        Op::Cast(_, a) => expect(result, result.scalar.vector(ty(a).lanes)),
+        Op::Library(_, arguments) => arithmetic(Class::WideFloat, arguments),
+        Op::Vector(lanes) => {
+            expect(result, result.scalar.vector(lanes.len() as u32))?;
+            all(lanes, result.scalar.into())
+        }
+        Op::Extract(vector, lane) => {
+            require!(*lane < ty(vector).lanes, "{} has no lane {lane}", type_name(ty(vector)));
+            expect(result, ty(vector).scalar)
+        }
+        Op::Get(var) => expect(result, kernel.vars[*var]),
+        Op::Load(access) => check_access(kernel, access, result),
+        Op::Atomic(op, access, a) => {
+            require!(access.mask.is_none(), "an atomic has no mask");
+            check_access(kernel, access, result)?;
+            arithmetic(if matches!(op, Atomic::Add | Atomic::Exchange) { Class::Any } else { Class::Integer }, &[*a])
+        }
+        Op::ShuffleXor(a, _) => {
+            expect(result, Scalar::I32)?;
+            expect(ty(a), result)
+        }
+        Op::Shuffle(a, lane) => {
+            expect(result, Scalar::I32)?;
+            all(&[*a, *lane], result)
+        }
+        Op::Matrix(_, a, b, c) => {
+            all(&[*a], Scalar::I32.vector(ty(a).lanes))?;
+            all(&[*b], Scalar::I32.vector(ty(b).lanes))?;
+            expect(result, ty(c))
+        }
+    }
+}
+
+fn class_of_binary(op: Binary) -> Class {
+    use Binary::*;
+    match op {
+        Add | Sub | Mul => Class::Any,
+        SDiv | UDiv | SRem | URem | And | Or | Xor | Shl | LShr | AShr | SMin | SMax | UMin | UMax => Class::Integer,
+        _ => Class::Float,
+    }
+}
