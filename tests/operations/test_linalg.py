@@ -229,8 +229,10 @@ def test_a_large_factorisation_is_spread_over_many_workgroups(function, shape, t
     monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
     jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
     (schedule,) = tmp_path.glob("**/*.schedule")
-    print(re.findall(r"grid: \[\s*(\d+)", schedule.read_text()))
-    assert 0
+    (fusions,) = tmp_path.glob("**/*.fusions")
+    for shape, op in re.findall(r"^ +%\d+: f32\[([\d,]+)\].* = (eigh|orthogonalize|lu|qr)\(", fusions.read_text(), re.M):
+        assert int(shape.split(",")[-2]) <= (2**14 if op in ("lu", "qr") else 256)
+    assert max(map(int, re.findall(r"<<<(\d+),", schedule.read_text()))) >= 100
 
 
 def test_least_squares():

@@ -116,9 +116,11 @@ impl Printer<'_> {
         };
         let Some(mask) = access.mask.map(|mask| self.operand(mask)) else { return plain(self) };
         let zero = instruction::constant(ty, 0);
-        // A masked lane reads the first element instead, which needs no branch and so keeps loads together. In
-        // LDS that would race with whoever writes it, and a vector might be longer than the whole array.
-        if !self.is_shared(access) && self.kernel.memories[access.buffer.memory].bytes >= ty.bytes() {
+        // A masked lane reads the first element instead, which needs no branch and so keeps loads together. That
+        // would race with whoever writes it, and a vector might be longer than the whole array.
+        let memory = self.kernel.memories[access.buffer.memory];
+        let is_read_only = memory.space == Space::Input && !self.overlapping.contains(&access.buffer.memory);
+        if is_read_only && memory.bytes >= ty.bytes() {
             let offset =
                 self.unsigned_offset(&(&access.index * access.buffer.scalar.bytes()), Scalar::I64, Some(&mask));
             let pointer = self.offset_pointer(access, &[offset]);

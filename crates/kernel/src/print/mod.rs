@@ -17,7 +17,7 @@ use target::{MatrixInstruction, Target};
 pub use amdgpu::Amdgpu;
 pub use module::{llvm, llvm_horizontal, llvm_indirect, llvm_table_writer};
 
-use crate::{Access, Block, Kernel, Op, Scalar, Stmt, Type, Unary, Val};
+use crate::{Access, Block, Kernel, MemoryId, Op, Scalar, Stmt, Type, Unary, Val};
 
 /// Stands for the kernel's name in the printed text, so that equal kernels print alike. The caller replaces it.
 pub const NAME: &str = "KERNEL_NAME";
@@ -99,6 +99,8 @@ impl Display for Type {
 pub struct Printer<'a> {
     kernel: &'a Kernel,
     dialect: &'a dyn Dialect,
+    /// The arguments that may share their memory with others.
+    overlapping: &'a [MemoryId],
     /// Whether the kernel is one of several in a dispatch, and is told the number of its workgroup.
     is_part: bool,
     /// Whether a barrier may have to make writes to device memory visible.
@@ -118,6 +120,7 @@ impl<'a> Printer<'a> {
         Self {
             kernel,
             dialect,
+            overlapping: &[],
             is_part,
             writes_before_barrier: kernel.writes_before_barrier(),
             body: String::new(),

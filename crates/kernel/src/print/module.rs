@@ -19,7 +19,7 @@ struct Pieces {
 }
 
 fn pieces(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect, is_part: bool) -> Pieces {
-    let mut printer = Printer::new(kernel, dialect, is_part);
+    let mut printer = Printer { overlapping, ..Printer::new(kernel, dialect, is_part) };
     for (var, ty) in &kernel.vars {
         printer.line(format_args!("%{var} = alloca {ty}, addrspace({})", dialect.private_space()));
     }

@@ -27,12 +27,20 @@ impl Fact {
     }
 }
 
-pub(super) fn is_not_negative<'a>(kernel: &Kernel, index: &Index, facts: impl Iterator<Item = &'a Fact>) -> bool {
-    if index.min() >= 0 {
-        return true;
-    }
+pub(super) fn is_not_negative<'a>(
+    kernel: &Kernel,
+    index: &Index,
+    facts: impl Iterator<Item = &'a Fact> + Clone,
+) -> bool {
+    // Most proofs need only the bounds of quotients and remainders, and their definitions would drown the rest.
+    index.min() >= 0
+        || [false, true].into_iter().any(|defines_divisions| prove(kernel, index, facts.clone(), defines_divisions))
+}
+
+fn prove<'a>(kernel: &Kernel, index: &Index, facts: impl Iterator<Item = &'a Fact>, defines_divisions: bool) -> bool {
     let mut known = Knowledge {
         kernel,
+        defines_divisions,
         inequalities: Inequalities::default(),
         values: FxHashMap::default(),
         atoms: FxHashMap::default(),
@@ -53,6 +61,7 @@ pub(super) fn is_not_negative<'a>(kernel: &Kernel, index: &Index, facts: impl It
 /// Integer values and indices as sums of unknowns, with the inequalities among those. Values are taken as signed.
 struct Knowledge<'a> {
     kernel: &'a Kernel,
+    defines_divisions: bool,
     inequalities: Inequalities,
     values: FxHashMap<Val, Linear>,
     atoms: FxHashMap<Atom, Linear>,
@@ -149,6 +158,7 @@ impl Knowledge<'_> {
         }
         let sum = match atom {
             Atom::Symbol { value, .. } => self.value(*value),
+            _ if !self.defines_divisions => self.unknown(),
             Atom::Quotient(dividend, divisor) => {
                 let quotient = self.unknown();
                 self.remainder(dividend, *divisor, &quotient);

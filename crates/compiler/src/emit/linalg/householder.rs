@@ -175,9 +175,12 @@ impl Reflectors<'_> {
         Substitution::launch(cx, batch, |solver| {
             let (k, column, range) = (solver.k, &solver.vector, panel.range(solver.k));
             let products = products.matrix(k, &solver.matrix);
-            let own = |step: &Index| if self.backwards { &range[1] - step - 1 } else { step - &range[0] };
+            let own = |step: &Index| {
+                let number = if self.backwards { &range[1] - step - 1 } else { step - &range[0] };
+                k.index(k.value(number), 0, PANEL as i64 - 1)
+            };
             solver.fetch(&range, |i, j| {
-                let tau = (self.tau)(k, &solver.matrix, &(own(i) + &range[0]));
+                let tau = (self.tau)(k, &solver.matrix, &k.min_index(own(i) + &range[0], &range[1] - 1));
                 products.get(own(i), own(j) + batch.columns).unless(k.equal(i, j), tau)
             });
             let (is_needed, given) =
