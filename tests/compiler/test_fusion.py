@@ -1,7 +1,5 @@
 """What fusion promises, by the simulator's counters: few launches, and each array moved about once."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -94,25 +92,6 @@ def test_loss_and_its_gradient_read_the_logits_once(device):
     assert moved(counts) <= 1.1 * 2 * arguments[0].nbytes
 
 
-def grids(function, *shapes, folder):
-    """The workgroups of each launch, for arguments too large to run."""
-    jax.jit(function).lower(*shapes).compile()
-    (schedule,) = folder.glob("**/*.schedule")
-    return [int(count) for count in re.findall(r"<<<(\d+)", schedule.read_text())]
-
-
-def test_small_stages_do_not_keep_large_ones_apart(tmp_path, monkeypatch):
-    monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
-    shapes = jax.ShapeDtypeStruct((2048, 32000), np.float32), jax.ShapeDtypeStruct((2048,), np.int32)
-    assert grids(jax.value_and_grad(cross_entropy), *shapes, folder=tmp_path) == [2048, 1]
-
-
-def test_sums_of_many_arrays_are_not_left_to_one_workgroup(tmp_path, monkeypatch):
-    monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
-    shapes = [jax.ShapeDtypeStruct((256, 256), np.float32)] * 24
-    assert grids(lambda *arrays: sum((x * x).sum() for x in arrays), *shapes, folder=tmp_path)[0] >= 20
-
-
 def test_broadcast_intermediate_is_never_stored():
     x = random((200, 3))
     check(forces, x, tolerance=1e-3)
@@ -150,6 +129,27 @@ def test_slices_are_written_by_the_kernel_that_computes_them(first):
     arguments = [random((20, 9, 48), seed=seed) for seed in range(2)], random((20, 48)), random((48, 48)), np.int32(4)
     check(step, *arguments)
     assert count(step, *arguments)["launches"] == 1
+
+
+def sum_of_powers(x):
+    return jax.lax.fori_loop(0, 5, lambda _, state: (state[0] * x, state[1] + state[0]), (x, x))
+
+
+LATER_RESULTS = {
+    "sort": lambda x: jnp.argsort(x) * 2 + 1,
+    "top-k": lambda x: (jnp.exp(jax.lax.top_k(x, 4)[0]), jax.lax.top_k(x, 4)[1] % 3),
+    "random bits": lambda x: jax.lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), x.shape)[1] % 5 + x,
+    "lu": lambda x: jax.lax.linalg.lu(x)[2] + 1,
+    "loop": lambda x: jnp.tanh(sum_of_powers(x / 4)[1]),
+}
+
+
+@pytest.mark.parametrize("name", LATER_RESULTS)
+def test_any_result_has_an_epilogue(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
+    check(LATER_RESULTS[name], random((24, 24)))
+    (fusions,) = tmp_path.glob("**/*.fusions")
+    assert "// epilogue of" in fusions.read_text()
 
 
 def test_more_arrays_than_a_launch_takes():

@@ -1,5 +1,6 @@
 """What a compiled program says about itself, and compiling for GPUs that are not there."""
 
+import re
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,6 +80,22 @@ def test_the_cache_spares_every_gpu_of_a_mixed_machine_its_compile(tmp_path):
         process = run_python(code, PJRT_ROCM_DUMP=tmp_path / run, **options)
         assert (process.stdout, process.stderr) == ("[9.0, 9.0, 9.0]\n", "")
         assert len(list(tmp_path.glob(f"{run}/*"))) == compiles
+
+
+def test_gpus_of_one_target_with_other_compute_units_get_their_own_kernels_and_cache_entries(tmp_path):
+    code = """
+        import jax, numpy as np
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        for device in jax.devices():
+            x = jax.ShapeDtypeStruct((1024, 1024), np.float32, sharding=jax.sharding.SingleDeviceSharding(device))
+            jax.jit(jax.numpy.matmul).lower(x, x).compile()
+    """
+    options = {"simulate": "gfx942,gfx942:cus=38", "JAX_COMPILATION_CACHE_DIR": tmp_path / "cache"}
+    run_python(code, PJRT_ROCM_DUMP=tmp_path / "first", **options)
+    whole, part = (re.search(r"tile=(\d+)x(\d+)", path.read_text()) for path in sorted(tmp_path.glob("*/*/*.fusions")))
+    assert int(whole[1]) * int(whole[2]) < int(part[1]) * int(part[2])
+    run_python(code, PJRT_ROCM_DUMP=tmp_path / "second", **options)
+    assert not (tmp_path / "second").exists()
 
 
 @pytest.mark.skipif(not hasattr(jnp, "float8_e5m3fnu"), reason="needs JAX 0.12")

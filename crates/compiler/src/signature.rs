@@ -7,7 +7,8 @@ use ir::{Builder, Dims, Donation, Graph, MemoryKind, Module, Placement, Shape, T
 use rustc_hash::FxHashMap;
 use transform::Tilings;
 
-use crate::{Error, Options};
+use crate::context::Options;
+use crate::error::Error;
 
 pub fn describe(module: &Module, tilings: Tilings, options: &Options) -> Signature {
     let arrays = |values: &[Value], placements: &[Placement], tilings: Vec<Option<Tiling>>| -> Vec<Array> {
