@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 
 use crate::analysis::{Source, is_movement, sources};
 use crate::command::Array;
-use crate::rewrite::ExcessPrecision;
+use crate::rewrite::{ExcessPrecision, Precision};
 use crate::scalar::{self, Element};
 
 /// The place of an element in its array.
@@ -146,7 +146,11 @@ impl<'a> Generator<'a> {
 
     /// A newly computed element as its readers get it.
     fn settled(&self, b: &Builder, value: Value, element: Element) -> Element {
-        if self.excess.contains(value) { element } else { element.rounded(b) }
+        match self.excess.of_value(value) {
+            Precision::Unrounded => element,
+            Precision::Wide => element.unfused(),
+            Precision::Rounded => element.rounded(b),
+        }
     }
 
     /// An element of each of a node's results.

@@ -14,7 +14,7 @@ mod scatter;
 pub use batched_loop::unmasked;
 pub use host_loop::{HostLoop, shares_predicate};
 use ir::{Graph, Node, Op, Value, Values};
-pub use rounding::ExcessPrecision;
+pub use rounding::{ExcessPrecision, Precision};
 use rounds::Rewriter;
 pub use scatter::without_scatters;
 

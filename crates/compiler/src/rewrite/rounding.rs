@@ -1,24 +1,26 @@
 //! Where each value rounds.
 //!
 //! A value has *excess precision* if it is a 16-bit float that is still an `f32`, or a product that an addition may
-//! take unrounded, in a fused multiply-add. Only a value with one reader keeps it. Any other is rounded where it is
-//! computed, so all its readers see the same bits, whether they compute it again or load it.
+//! take unrounded, in a fused multiply-add. How much it keeps is decided here, from all its readers. So those see the
+//! same bits, whether they compute it again or load it.
 
 use cranelift_entity::SecondaryMap;
-use ir::{Graph, NodeId, Op, Value};
+use ir::{BinaryOp, Graph, NodeId, Op, UnaryOp, Value};
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Readers {
+/// How a value reaches its readers.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precision {
+    /// As it is computed. It has one reader at most.
     #[default]
-    None,
-    One(NodeId),
-    /// Several, or one that may put the value in memory.
-    Rounding,
+    Unrounded,
+    /// A 16-bit float stays an `f32`, but no addition fuses with it. It has several readers, and all do arithmetic.
+    Wide,
+    /// As memory would hold it.
+    Rounded,
 }
 
-/// The values of a graph that reach their reader unrounded.
 #[derive(Clone)]
-pub struct ExcessPrecision(SecondaryMap<Value, Readers>);
+pub struct ExcessPrecision(SecondaryMap<Value, Precision>);
 
 impl ExcessPrecision {
     /// For a graph whose results are stored, or carried to a loop's next iteration.
@@ -32,29 +34,32 @@ impl ExcessPrecision {
 
     /// For a region of scalars, whose results stay in registers: an accumulator need not round at every step.
     pub fn of_combiner(graph: &Graph) -> Self {
-        let mut readers = SecondaryMap::<Value, Readers>::new();
+        let mut precisions = SecondaryMap::<Value, Precision>::new();
+        let mut first_readers = SecondaryMap::<Value, Option<NodeId>>::new();
         for (id, node) in graph.nodes() {
             for &operand in &node.operands {
-                let is_alone = readers[operand] == Readers::None || readers[operand] == Readers::One(id);
-                readers[operand] =
-                    if is_alone && takes_excess(&node.op) { Readers::One(id) } else { Readers::Rounding };
+                let first = *first_readers[operand].get_or_insert(id);
+                let allowed = match first == id {
+                    true if takes_excess(&node.op) => Precision::Unrounded,
+                    false if is_smooth(&node.op) && is_smooth(&graph.node(first).op) => Precision::Wide,
+                    _ => Precision::Rounded,
+                };
+                precisions[operand] = precisions[operand].max(allowed);
             }
         }
-        for &result in &graph.results {
-            if readers[result] != Readers::None {
-                readers[result] = Readers::Rounding;
-            }
+        for &result in graph.results.iter().filter(|&&result| first_readers[result].is_some()) {
+            precisions[result] = Precision::Rounded;
         }
-        Self(readers)
+        Self(precisions)
     }
 
     /// Rounds a value that passes through memory.
     pub fn round(&mut self, value: Value) {
-        self.0[value] = Readers::Rounding;
+        self.0[value] = Precision::Rounded;
     }
 
-    pub fn contains(&self, value: Value) -> bool {
-        self.0[value] != Readers::Rounding
+    pub fn of_value(&self, value: Value) -> Precision {
+        self.0[value]
     }
 }
 
@@ -63,4 +68,14 @@ fn takes_excess(op: &Op) -> bool {
     use Op::*;
     op.is_elementwise()
         || matches!(op, Reduce { .. } | Broadcast { .. } | Reshape | Transpose { .. } | Slice { .. } | Reverse { .. })
+}
+
+/// Whether an operation makes a new number of its operands. One that compares them, rounds them or hands them on could
+/// show that they were wider than their type.
+fn is_smooth(op: &Op) -> bool {
+    use {BinaryOp::*, UnaryOp::*};
+    matches!(
+        op,
+        Op::Binary(Add | Subtract | Multiply | Divide) | Op::Unary(Erf | Exp | Log | Logistic | Rsqrt | Sqrt | Tanh)
+    )
 }
