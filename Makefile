@@ -72,6 +72,7 @@ conformance: setup .venv/group-conformance judges
 	for suite in algorithms.py harnesses.py libraries.py $(if $(JAX_TESTS),"jax_tests.py $(JAX_TESTS)"); do \
 		$(call gpus_or,gfx942) $(BIN)/python conformance/$$suite || status=1; \
 	done; \
+	INEXACT_PROGRAMS=0..500 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/compiler/test_same_bits.py || status=1; \
 	RANDOM_PROGRAMS=0..2000 cargo test --release --locked --package=pjrt-rocm-random-programs || status=1; \
 	exit $$status
 

@@ -12,7 +12,7 @@ from workloads import BF16, normal
 
 from pjrt_rocm import simulator
 
-MOST_TRAFFIC = 1.2
+MAX_TRAFFIC = 1.2
 ROWS = 1024
 
 
@@ -47,7 +47,7 @@ def main() -> int:
             least = sum(leaf.nbytes for leaf in jax.tree.leaves((arguments, results)))
             moved = used["global_bytes_read"] + used["global_bytes_written"]
             failed |= used["launches"] > most_launches
-            failed |= read_again is not None and moved - read_again > MOST_TRAFFIC * least
+            failed |= read_again is not None and moved - read_again > MAX_TRAFFIC * least
             cells.append(f"{used['launches']}, {moved / least:.2f}")
         print(f"{name:22}", *(f"{cell:>9}" for cell in cells), flush=True)
     return int(failed)

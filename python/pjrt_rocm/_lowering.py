@@ -17,7 +17,9 @@ def _subset(subset_by_index: tuple[int, int] | None, count: int) -> slice:
         return slice(None)
     start, stop = subset_by_index
     if not 0 <= start < stop <= count:
-        raise ValueError(f"subset_by_index must be a range within (0, {count}) that is not empty, not {subset_by_index}")
+        raise ValueError(
+            f"subset_by_index must be a range within (0, {count}) that is not empty, not {subset_by_index}"
+        )
     return slice(start, stop)
 
 

@@ -3,6 +3,7 @@
 The weights have the layout that the module documents, with the gates in the order input, forget, cell, output.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -76,7 +77,7 @@ def lstm_gradients(
     **params: Any,
 ) -> Any:
     """The gradients of `x`, `h_0`, `c_0` and `weights`. It runs the layers again, so it needs no `y` or `reserve`."""
-    _, pull_back = jax.vjp(lambda *arrays: lstm(*arrays, seq_lengths=seq_lengths, **params), x, h_0, c_0, weights)
+    _, pull_back = jax.vjp(functools.partial(lstm, seq_lengths=seq_lengths, **params), x, h_0, c_0, weights)
     return pull_back((dy, dh_n, dc_n))
 
 

@@ -85,7 +85,7 @@ def loop_sees_what_its_neighbours_do(y, axis):
 
 def moved_elements_are_equal(y, axis):
     rows = jnp.arange(y.shape[0])[::-1]
-    return (y[rows][::-1] == y) & (lax.optimization_barrier(y.T).T == y) & (y[1:2] == lax.optimization_barrier(y)[1])
+    return (y[rows][::-1] == y) & (y == lax.optimization_barrier(y.T).T) & (y[1:2] == lax.optimization_barrier(y)[1])
 
 
 def stored_element_cancels(y, axis):

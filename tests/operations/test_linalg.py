@@ -222,7 +222,12 @@ def test_very_tall_matrices(shape, dtype, x64):
 @pytest.mark.once
 @pytest.mark.parametrize(
     ("function", "shape"),
-    [(jnp.linalg.eigh, (2048, 2048)), (jnp.linalg.svd, (600, 600)), (lax.linalg.lu, (2**22, 8)), (jnp.linalg.qr, (2**22, 8))],
+    [
+        (jnp.linalg.eigh, (2048, 2048)),
+        (jnp.linalg.svd, (600, 600)),
+        (lax.linalg.lu, (2**22, 8)),
+        (jnp.linalg.qr, (2**22, 8)),
+    ],
     ids=["eigh", "svd", "lu", "qr"],
 )
 def test_a_large_factorisation_is_spread_over_many_workgroups(function, shape, tmp_path, monkeypatch):
@@ -230,7 +235,9 @@ def test_a_large_factorisation_is_spread_over_many_workgroups(function, shape, t
     jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
     (schedule,) = tmp_path.glob("**/*.schedule")
     (fusions,) = tmp_path.glob("**/*.fusions")
-    for shape, op in re.findall(r"^ +%\d+: f32\[([\d,]+)\].* = (eigh|orthogonalize|lu|qr)\(", fusions.read_text(), re.M):
+    for shape, op in re.findall(
+        r"^ +%\d+: f32\[([\d,]+)\].* = (eigh|orthogonalize|lu|qr)\(", fusions.read_text(), re.M
+    ):
         assert int(shape.split(",")[-2]) <= (2**14 if op in ("lu", "qr") else 256)
     assert max(map(int, re.findall(r"<<<(\d+),", schedule.read_text()))) >= 100
 

@@ -1,6 +1,7 @@
 """What a compiled program says about itself, and compiling for GPUs that are not there."""
 
 import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -8,8 +8,10 @@ mod combining;
 mod control;
 mod generator;
 mod movement;
+mod tiles;
 
 use std::panic::AssertUnwindSafe;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use compiler::Options;
@@ -55,16 +57,20 @@ fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device
     compare(&actual, &expected).with_context(|| format!("on {target}, as\n{plan}"))
 }
 
-#[test]
-fn kernels_and_passes_agree_with_the_interpreter() -> Result<()> {
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     for (name, default) in DEFAULTS {
         if std::env::var_os(name).is_none() {
-            // SAFETY: this is the binary's only test, and it has started no thread yet.
+            // SAFETY: every test waits for this before it does anything else.
             unsafe { std::env::set_var(name, default) };
         }
     }
     let options = runtime::Options { platform_allocator: true, ..Default::default() };
-    let runtime = Runtime::new(&options).context("`make setup` builds the simulator")?;
+    Runtime::new(&options).expect("`make setup` builds the simulator")
+});
+
+#[test]
+fn kernels_and_passes_agree_with_the_interpreter() -> Result<()> {
+    let runtime = &*RUNTIME;
     let seeds = std::env::var("RANDOM_PROGRAMS").unwrap_or(QUICK_SEEDS.into());
     let (first, end) = seeds.split_once("..").context("RANDOM_PROGRAMS has the form FIRST..END")?;
 
@@ -75,7 +81,7 @@ fn kernels_and_passes_agree_with_the_interpreter() -> Result<()> {
             let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| {
                 let (module, inputs) = generator::program(seed)?;
                 let candidate = seed.is_multiple_of(2).then_some(seed as usize / 2);
-                check(&module, &inputs, &runtime, device, &Options { candidate, ..Options::default() })
+                check(&module, &inputs, runtime, device, &Options { candidate, ..Options::default() })
             }));
             println!("seed {seed} ran on {}", device.target());
             if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a panic"))) {

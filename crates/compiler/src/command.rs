@@ -70,8 +70,9 @@ impl Arrays {
             let constants = &mut *self.constants.borrow_mut();
             let offset = constants.len().next_multiple_of(ALIGNMENT as usize);
             constants.resize(offset, 0);
-            (0..literal.ty.bytes() as usize / literal.bytes.len().max(1))
-                .for_each(|_| constants.extend(&*literal.bytes));
+            for _ in 0..literal.ty.bytes() as usize / literal.bytes.len().max(1) {
+                constants.extend(&*literal.bytes);
+            }
             self.add(literal.ty.dtype, literal.ty.elements(), Some((Base::Constants, offset as u64)))
         });
         self.by_address.borrow_mut().insert(address, (literal.clone(), array));
@@ -181,7 +182,9 @@ impl Command {
     /// Visits this and all the commands inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Command)) {
         visit(self);
-        self.nested().into_iter().flatten().for_each(|inner| inner.walk(visit));
+        for inner in self.nested().into_iter().flatten() {
+            inner.walk(visit);
+        }
     }
 
     /// Replaces the arrays of a launch or a copy by what `name` gives for each, and whether it is written.

@@ -26,7 +26,9 @@ pub fn describe(module: &Module, tilings: Tilings, options: &Options) -> Signatu
     let aliases = aliases(&parameters, &module.donations, &results);
     // As with XLA, an argument that was offered to any result stays the caller's if none takes it.
     let mut donated: Vec<bool> = module.donations.iter().map(|each| matches!(each, Donation::ToResult(_))).collect();
-    aliases.iter().flatten().for_each(|&parameter| donated[parameter as usize] = true);
+    for &parameter in aliases.iter().flatten() {
+        donated[parameter as usize] = true;
+    }
     Signature {
         name: module.name.clone(),
         replicas: options.replicas,

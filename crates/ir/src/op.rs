@@ -119,7 +119,7 @@ pub enum Op {
     /// weighted by the softmax over `s` of `score(query . key, extras...)`. Only the compiler makes it.
     Attention {
         score: Region,
-        precision: FactorPrecision,
+        precision: OperandPrecision,
     },
     /// Over the last `lengths.len()` dimensions.
     Fft {
@@ -257,9 +257,9 @@ pub struct WindowDim {
     pub window_dilation: u64,
 }
 
-/// The least precision that a program accepts for the factors of an `F32` product.
+/// The least precision that a program accepts for the operands of an `F32` product.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum FactorPrecision {
+pub enum OperandPrecision {
     #[default]
     Full,
     Tf32,
@@ -271,7 +271,7 @@ pub struct DotDims {
     pub rhs_batch: Dims,
     pub lhs_contracting: Dims,
     pub rhs_contracting: Dims,
-    pub precision: FactorPrecision,
+    pub precision: OperandPrecision,
 }
 
 /// The roles of one convolution array's dimensions.

@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use crate::names::joined;
 use crate::{
-    Convolution, DotDims, FactorPrecision, Graph, IndexedDims, Linalg, Literal, Module, Node, NodeId, Number, Op,
+    Convolution, DotDims, Graph, IndexedDims, Linalg, Literal, Module, Node, NodeId, Number, Op, OperandPrecision,
     Value, WindowDim,
 };
 
@@ -120,7 +120,7 @@ fn dot(dims: &DotDims) -> String {
     if !dims.lhs_batch.is_empty() {
         text += &format!(" batch={:?}x{:?}", dims.lhs_batch, dims.rhs_batch);
     }
-    if dims.precision != FactorPrecision::Full {
+    if dims.precision != OperandPrecision::Full {
         text += &format!(" precision={:?}", dims.precision);
     }
     text

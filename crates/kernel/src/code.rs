@@ -185,7 +185,7 @@ pub enum Op {
     ShuffleXor(Val, u32),
     /// `(I32 value, lane)`.
     Shuffle(Val, Val),
-    /// `(a, b, c)`: the whole wave's `c + a * b`. The factors come packed in `I32`s.
+    /// `(a, b, c)`: the whole wave's `c + a * b`. The operands come packed in `I32`s.
     Matrix(&'static MatrixInstruction, Val, Val, Val),
 }
 

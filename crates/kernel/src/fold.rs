@@ -27,7 +27,8 @@ fn integer_binary(b: &Builder, op: Binary, x: Val, y: Val, scalar: Scalar) -> Op
     let ones = scalar.mask();
     match (op, b.as_constant(x), b.as_constant(y)) {
         (_, Some(x), Some(y)) => {
-            let (sx, sy) = (scalar.sign_extend(x), scalar.sign_extend(y));
+            let sx = scalar.sign_extend(x);
+            let sy = scalar.sign_extend(y);
             let shift = (y < scalar.bits().into()).then_some(y);
             let bits = match op {
                 Add => x.wrapping_add(y),
@@ -59,7 +60,8 @@ fn integer_binary(b: &Builder, op: Binary, x: Val, y: Val, scalar: Scalar) -> Op
 
 fn integer_compare(b: &Builder, op: Compare, x: Val, y: Val) -> Option<Val> {
     let scalar = b.scalar(x);
-    let (x, y) = (b.as_constant(x)?, b.as_constant(y)?);
+    let x = b.as_constant(x)?;
+    let y = b.as_constant(y)?;
     Some(b.bool(match op {
         Compare::Eq => x == y,
         Compare::Ne => x != y,

@@ -18,7 +18,8 @@ impl Kernel {
 
     fn unmatched_loads(&self, block: &Block, input: MemoryId, output: MemoryId) -> Option<Pending> {
         let elements = |access: &Access, value: Val| {
-            let (first, size) = (access.index.clone(), access.buffer.scalar.bytes());
+            let first = access.index.clone();
+            let size = access.buffer.scalar.bytes();
             (0..self.values[value].ty.lanes).map(move |lane| (&first + lane) * size)
         };
         let mut pending = Pending::default();

@@ -12,7 +12,8 @@ fn kernel(write: impl FnOnce(&Builder, Buffer, Buffer, Index)) -> Kernel {
 
 /// The lanes of each load and of each store.
 fn widths(kernel: &Kernel) -> (Vec<u32>, Vec<u32>) {
-    let (mut loads, mut stores) = (Vec::new(), Vec::new());
+    let mut loads = Vec::new();
+    let mut stores = Vec::new();
     for stmt in &kernel.body {
         stmt.walk(&mut |stmt| match stmt {
             Stmt::Define(value) if matches!(kernel.values[*value].op, Op::Load(_)) => {
@@ -34,7 +35,9 @@ fn works_in_place(kernel: &Kernel) -> bool {
 fn accesses_are_as_wide_as_their_alignment_is_known_to_allow() {
     let copy = |stride: u64, shift: u64| {
         widths(&kernel(|b, input, output, thread| {
-            (0..4).for_each(|n| b.store(output, &thread * 4 + n, b.load(input, &thread * stride + shift + n)));
+            for n in 0..4 {
+                b.store(output, &thread * 4 + n, b.load(input, &thread * stride + shift + n));
+            }
         }))
     };
     assert_eq!(copy(4, 0), (vec![4], vec![4]));
@@ -74,7 +77,7 @@ fn a_kernel_works_in_place_only_if_each_thread_overwrites_all_that_it_reads() {
 }
 
 #[test]
-fn a_grid_too_large_for_one_dispatch_takes_turns() {
+fn a_grid_too_large_for_one_dispatch_is_a_loop() {
     let b = Builder::new(1 << 26, 256);
     assert_eq!(b.global_thread().max(), (1 << 34) - 1);
     assert_eq!(b.finish().workgroups, 1 << 23);

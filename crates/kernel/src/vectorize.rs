@@ -58,7 +58,9 @@ pub(crate) fn merge_accesses(kernel: &mut Kernel) {
 }
 
 fn merge_block(kernel: &mut Kernel, block: &mut Block) {
-    block.iter_mut().flat_map(Stmt::blocks_mut).for_each(|inner| merge_block(kernel, inner));
+    for inner in block.iter_mut().flat_map(Stmt::blocks_mut) {
+        merge_block(kernel, inner);
+    }
     let mut replacements = FxHashMap::default();
     for group in find_groups(kernel, block) {
         let offsets: Vec<(i64, usize)> = group.members.iter().map(|(&offset, &position)| (offset, position)).collect();

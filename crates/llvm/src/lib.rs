@@ -46,11 +46,11 @@ pub fn build(modules: &[String], target_id: &str) -> Result<Vec<u8>, Error> {
 
 /// Groups small modules, which then share the fixed cost of a compile. The groups do not depend on the machine.
 fn batches(modules: &[String]) -> Vec<Vec<String>> {
-    const MOST_BATCHES: usize = 16;
-    const LEAST_BYTES: usize = 12 << 10;
-    const MOST_BYTES: usize = 1 << 20;
+    const MAX_BATCHES: usize = 16;
+    const MIN_BYTES: usize = 12 << 10;
+    const MAX_BYTES: usize = 1 << 20;
     let total: usize = modules.iter().map(String::len).sum();
-    let limit = (total / MOST_BATCHES).clamp(LEAST_BYTES, MOST_BYTES);
+    let limit = (total / MAX_BATCHES).clamp(MIN_BYTES, MAX_BYTES);
     let mut largest_first: Vec<&String> = modules.iter().collect();
     largest_first.sort_by_key(|module| std::cmp::Reverse(module.len()));
     let mut batches = vec![Vec::new()];

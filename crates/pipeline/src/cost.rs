@@ -39,7 +39,8 @@ fn repeats(graph: &Graph, node: &Node) -> f64 {
     let size =
         |values: &[ir::Value], index: usize| values.get(index).map_or(0.0, |&value| graph.ty(value).elements() as f64);
     let extent = |operand: usize, dim: usize| graph.shape(node.operands[operand])[dim] as f64;
-    let (input, output) = (size(&node.operands, 0), size(&node.results, 0));
+    let input = size(&node.operands, 0);
+    let output = size(&node.results, 0);
     match &node.op {
         Op::While { .. } | Op::Case { .. } => 1.0,
         Op::Reduce { .. } => (input - output).max(0.0),

@@ -41,7 +41,8 @@ impl Request {
         let options = CompileOptions::decode(bytes).map_err(|error| Error::Options(error.to_string()))?;
         let ordinal = options.build.as_ref().map(|build| build.device_ordinal);
         let build = options.build.unwrap_or_default();
-        let (replicas, partitions) = (build.replicas.max(1), build.partitions.max(1));
+        let replicas = build.replicas.max(1);
+        let partitions = build.partitions.max(1);
         if build.replicas < 0 || build.partitions < 0 || replicas.saturating_mul(partitions) > ir::MAX_DEVICES as i64 {
             return Err(Error::Options(format!("{} replicas of {} partitions", build.replicas, build.partitions)));
         }
@@ -61,7 +62,8 @@ impl Request {
         let deterministic = deterministic_by_environment()
             || build.debug.is_some_and(|debug| debug.deterministic_ops || debug.exclude_nondeterministic_ops)
             || DETERMINISTIC.iter().filter_map(|&name| options.overrides.get(name)).any(is_set);
-        let (replicas, partitions) = (replicas as u32, partitions as u32);
+        let replicas = replicas as u32;
+        let partitions = partitions as u32;
         Ok(Self { replicas, partitions, devices, portable: options.portable, deterministic })
     }
 

@@ -7,11 +7,11 @@ use hip::{Address, ForeignStream};
 use parking_lot::Mutex;
 
 use crate::error::require;
-use crate::frontier::Frontier;
+use crate::fence::Fence;
 use crate::memory::Allocation;
 use crate::profiler::Route;
 use crate::queue::Queue;
-use crate::transfer::{self, Courier, Move, Place};
+use crate::transfer::{self, Move, PeerCopier, Place};
 use crate::watcher::Urgency;
 use crate::{Device, Error, Event, HostArray, Result};
 
@@ -53,7 +53,7 @@ impl Storage {
 pub struct Buffer {
     device: Device,
     array: Arc<Array>,
-    ready: Frontier,
+    ready: Fence,
     state: Mutex<State>,
 }
 
@@ -65,12 +65,12 @@ struct State {
 }
 
 impl Buffer {
-    pub(crate) fn new(device: &Device, array: Arc<Array>, storage: Arc<Storage>, ready: Frontier) -> Self {
+    pub(crate) fn new(device: &Device, array: Arc<Array>, storage: Arc<Storage>, ready: Fence) -> Self {
         let state = Mutex::new(State { storage: Some(storage), external: Vec::new() });
         Self { device: device.clone(), array, ready, state }
     }
 
-    fn owning(device: &Device, array: Array, allocation: Allocation, ready: Frontier) -> Self {
+    fn owning(device: &Device, array: Array, allocation: Allocation, ready: Fence) -> Self {
         Self::new(device, Arc::new(array), Arc::new(Storage::Own(allocation)), ready)
     }
 
@@ -82,7 +82,7 @@ impl Buffer {
 
     pub fn uninitialized(device: &Device, array: Array) -> Result<Self> {
         let allocation = device.allocate(array.memory, transfer::checked_bytes(&array)?)?;
-        Ok(Self::owning(device, array, allocation, Frontier::default()))
+        Ok(Self::owning(device, array, allocation, Fence::default()))
     }
 
     /// Views another library's memory, which holds the array once the work now on `stream` is over. `give_back` is
@@ -96,7 +96,8 @@ impl Buffer {
         give_back: Box<dyn FnOnce() + Send>,
     ) -> Result<Self> {
         hip::process::check()?;
-        let (queue, size) = (device.queue(), transfer::checked_bytes(&array)?);
+        let queue = device.queue();
+        let size = transfer::checked_bytes(&array)?;
         require!(size == 0 || address != Address::default(), "the address of an array of {} is null", array.ty);
         let begun = queue.end();
         if let Some(stream) = stream {
@@ -109,7 +110,7 @@ impl Buffer {
         if let Some(copy) = &copy {
             device.copy(copy.address(), address, size, Route::Local)?;
         }
-        let ready = Frontier::submit(queue, begun);
+        let ready = Fence::submit(queue, begun);
         let loan = Loan { address, queue: Arc::clone(queue), give_back: Some(give_back) };
         let storage = copy.map_or(Storage::Foreign(loan), Storage::Own);
         Ok(Self::new(device, Arc::new(array), Arc::new(storage), ready))
@@ -148,13 +149,14 @@ impl Buffer {
 
     pub fn copy_to(&self, device: &Device, memory: MemoryKind) -> Result<Self> {
         hip::process::check()?;
-        let (storage, size) = (self.storage()?, self.array.ty.bytes());
+        let storage = self.storage()?;
+        let size = self.array.ty.bytes();
         let allocation = device.allocate(memory, size)?;
         let from = Place { device: 0, memory: self.array.memory, address: storage.address() };
         let to = Place { device: usize::from(*device != self.device), memory, address: allocation.address() };
-        let mut courier = Courier::new([&self.device, device].into_iter().take(to.device + 1));
-        let carried = courier.carry(&[Move { from, to, size }]);
-        let mut ready = courier.finish(carried)?;
+        let mut copier = PeerCopier::new([&self.device, device].into_iter().take(to.device + 1));
+        let copied = copier.copy(&[Move { from, to, size }]);
+        let mut ready = copier.finish(copied)?;
         ready.extend(&self.ready);
         Ok(Self::owning(device, Array { memory, ..self.array().clone() }, allocation, ready))
     }
@@ -182,13 +184,13 @@ impl Buffer {
     pub fn order_before(&self, stream: ForeignStream) -> Result<()> {
         hip::process::check()?;
         self.ready.check()?;
-        for event in self.ready.points().iter().filter_map(|point| point.queue.event(point.tick)) {
+        for event in self.ready.timepoints().iter().filter_map(|timepoint| timepoint.queue.event(timepoint.tick)) {
             stream.wait(self.device.hip(), &event)?;
         }
         Ok(())
     }
 
-    pub(crate) fn frontier(&self) -> &Frontier {
+    pub(crate) fn fence(&self) -> &Fence {
         &self.ready
     }
 

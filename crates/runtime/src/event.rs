@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::frontier::Frontier;
+use crate::fence::Fence;
 use crate::watcher::{Callback, Urgency};
 use crate::{Error, Result};
 
@@ -13,7 +13,7 @@ pub struct Event(Kind);
 
 #[derive(Clone)]
 enum Kind {
-    Work(Frontier, Urgency),
+    Work(Fence, Urgency),
     Promised(Arc<Slot>),
 }
 
@@ -23,7 +23,7 @@ struct Slot {
     settled: Condvar,
 }
 
-impl Frontier {
+impl Fence {
     pub fn event(self, urgency: Urgency) -> Event {
         Event(Kind::Work(self, urgency))
     }
@@ -31,7 +31,7 @@ impl Frontier {
 
 impl Event {
     pub fn ready() -> Self {
-        Frontier::default().event(Urgency::Relaxed)
+        Fence::default().event(Urgency::Relaxed)
     }
 
     pub fn failed(error: Error) -> Self {
@@ -49,14 +49,14 @@ impl Event {
     /// How it ended, or `None` if it has not.
     pub fn poll(&self) -> Option<Result<()>> {
         match &self.0 {
-            Kind::Work(frontier, _) => frontier.poll(),
+            Kind::Work(fence, _) => fence.poll(),
             Kind::Promised(slot) => slot.state.lock().0.clone().or(hip::process::check().err().map(|e| Err(e.into()))),
         }
     }
 
     pub fn wait(&self) -> Result<()> {
         match &self.0 {
-            Kind::Work(frontier, _) => frontier.wait(),
+            Kind::Work(fence, _) => fence.wait(),
             Kind::Promised(slot) => {
                 let mut state = slot.state.lock();
                 loop {
@@ -73,7 +73,7 @@ impl Event {
     /// Calls back once, perhaps before returning. The callback should not wait for other events.
     pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
         match &self.0 {
-            Kind::Work(frontier, urgency) => frontier.clone().then(*urgency, Box::new(callback)),
+            Kind::Work(fence, urgency) => fence.clone().then(*urgency, Box::new(callback)),
             Kind::Promised(slot) => {
                 let mut state = slot.state.lock();
                 if state.0.is_none() && hip::process::check().is_ok() {

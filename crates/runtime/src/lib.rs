@@ -10,7 +10,7 @@ mod buffer;
 mod device;
 mod error;
 mod event;
-mod frontier;
+mod fence;
 mod memory;
 mod platform;
 mod profiler;

@@ -53,7 +53,8 @@ impl Runtime {
             require!(!found.is_empty(), "none of the visible devices {visible:?} is among the {count} that HIP shows");
         }
 
-        let (mut devices, mut skipped) = (Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut skipped = Vec::new();
         for device in found {
             match Device::new(device, version, options, peers) {
                 Ok(device) => devices.push(device),
@@ -66,7 +67,9 @@ impl Runtime {
             let cause = format!("no AMD GPU can be used ({})", notices.collect::<Vec<_>>().join("; "));
             return Err(Error::Hip(hip::Error::Unavailable(cause)));
         }
-        notices.for_each(|notice| tracing::warn!("{notice}"));
+        for notice in notices {
+            tracing::warn!("{notice}");
+        }
         Ok(Self { library, devices, skipped })
     }
 

@@ -8,7 +8,7 @@ use executable::{ALIGNMENT, Array, Executable, MemoryKind, Schedule, Variant};
 use hip::Address;
 use parking_lot::Mutex;
 
-use crate::frontier::Frontier;
+use crate::fence::Fence;
 use crate::memory::Allocation;
 use crate::queue::Queue;
 use crate::transfer::upload_bytes;
@@ -35,7 +35,7 @@ pub(crate) struct Loaded {
     /// What [`data_of`] gives, for a run on `devices` devices.
     data: Allocation,
     devices: usize,
-    uploaded: Mutex<Frontier>,
+    uploaded: Mutex<Fence>,
     module: Option<hip::Module>,
     queue: Arc<Queue>,
 }
@@ -158,12 +158,12 @@ impl Loaded {
 
     /// The upload of the constants. A fault of other work fails it too if it is pending, and then it is repeated.
     #[inline]
-    pub fn constants_ready(&self, device: &Device) -> Result<Frontier> {
+    pub fn constants_ready(&self, device: &Device) -> Result<Fence> {
         let mut uploaded = self.uploaded.lock();
         if uploaded.check().is_err() {
             *uploaded = upload_bytes(device, self.data.address(), &data_of(self.schedule(), self.devices))?;
         }
-        let mut pending = Frontier::default();
+        let mut pending = Fence::default();
         pending.extend(&uploaded);
         Ok(pending)
     }

@@ -54,19 +54,19 @@ pub struct Queue {
     completed: AtomicU64,
     /// The last tick that failed, or zero.
     last_failed: AtomicU64,
-    ledger: Mutex<Ledger>,
+    events: Mutex<PendingEvents>,
     pub watcher: Watcher,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct PendingEvents {
     /// An event for each tick after `completed`.
     pending: VecDeque<Arc<hip::Event>>,
     spare: Vec<Arc<hip::Event>>,
     faults: Vec<(RangeInclusive<u64>, Error)>,
 }
 
-impl Ledger {
+impl PendingEvents {
     fn spare_event(&mut self, device: hip::Device) -> hip::Result<Arc<hip::Event>> {
         self.spare.pop().map_or_else(|| hip::Event::new(device).map(Arc::new), Ok)
     }
@@ -80,7 +80,7 @@ impl Queue {
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             last_failed: AtomicU64::new(0),
-            ledger: Mutex::default(),
+            events: Mutex::default(),
             watcher: Watcher::default(),
         }
     }
@@ -119,21 +119,22 @@ impl Queue {
 
     /// Returns a tick that stands for the work enqueued since [`Self::end`] was `begun`.
     pub fn submit(&self, begun: u64) -> u64 {
-        let mut ledger = self.ledger.lock();
+        let mut events = self.events.lock();
         let recorded = persist(|| {
-            let event = ledger.spare_event(self.device())?;
+            let event = events.spare_event(self.device())?;
             self.stream.get()?.record(&event).map(|()| event)
         });
         match recorded {
             Ok(event) => {
-                ledger.pending.push_back(event);
+                events.pending.push_back(event);
                 self.submitted.fetch_add(1, Ordering::AcqRel);
             }
-            Err(error) => self.fail(&mut ledger, error),
+            Err(error) => self.fail(&mut events, error),
         }
-        let (tick, last_failed) = (self.end(), self.last_failed.load(Ordering::Acquire));
-        let crowded = ledger.pending.len() >= MAX_PENDING;
-        drop(ledger);
+        let tick = self.end();
+        let last_failed = self.last_failed.load(Ordering::Acquire);
+        let crowded = events.pending.len() >= MAX_PENDING;
+        drop(events);
         if crowded {
             self.poll();
             // A failure is for the tick's own waiters to report.
@@ -152,8 +153,8 @@ impl Queue {
         if tick > self.last_failed.load(Ordering::Acquire) {
             return Some(Ok(()));
         }
-        let ledger = self.ledger.lock();
-        let fault = ledger.faults.iter().find(|(ticks, _)| ticks.contains(&tick));
+        let events = self.events.lock();
+        let fault = events.faults.iter().find(|(ticks, _)| ticks.contains(&tick));
         Some(fault.map_or(Ok(()), |(_, error)| Err(error.clone())))
     }
 
@@ -165,7 +166,9 @@ impl Queue {
     /// Finds the last tick up to `last` that has passed, and fails the next if it has a fault.
     fn search(&self, last: u64) {
         let has_passed = |tick| self.event(tick).map_or(Ok(true), |event| persist(|| event.has_passed()));
-        let (mut passed, mut unfinished, mut fault) = (self.completed(), last + 1, None);
+        let mut passed = self.completed();
+        let mut unfinished = last + 1;
+        let mut fault = None;
         // Most often everything is over, so the search starts at the end.
         let mut probe = last;
         while probe > passed {
@@ -202,51 +205,51 @@ impl Queue {
 
     /// The event that stands for a tick that is still pending.
     pub fn event(&self, tick: u64) -> Option<Arc<hip::Event>> {
-        let ledger = self.ledger.lock();
-        ledger.pending.get(tick.checked_sub(self.completed() + 1)? as usize).cloned()
+        let events = self.events.lock();
+        events.pending.get(tick.checked_sub(self.completed() + 1)? as usize).cloned()
     }
 
     /// An event for another stream to wait for, which is best handed back to [`Self::recycle`] once it has been told to.
     pub fn mark(&self) -> Result<Arc<hip::Event>> {
-        let event = self.ledger.lock().spare_event(self.device())?;
+        let event = self.events.lock().spare_event(self.device())?;
         self.stream.get()?.record(&event)?;
         Ok(event)
     }
 
     pub fn recycle(&self, mark: Arc<hip::Event>) {
-        self.ledger.lock().spare.push(mark);
+        self.events.lock().spare.push(mark);
     }
 
     fn advance(&self, tick: u64) {
-        let ledger = &mut *self.ledger.lock();
+        let events = &mut *self.events.lock();
         if tick > self.completed() {
-            let passed = ledger.pending.drain(..(tick - self.completed()) as usize);
+            let passed = events.pending.drain(..(tick - self.completed()) as usize);
             // One that another thread is still looking at must not come to stand for later work.
-            ledger.spare.extend(passed.filter(|event| Arc::strong_count(event) == 1));
+            events.spare.extend(passed.filter(|event| Arc::strong_count(event) == 1));
             self.completed.store(tick, Ordering::Release);
         }
     }
 
     /// Reports a fault at a tick, unless another thread has.
     fn fail_from(&self, tick: u64, fault: hip::Error) {
-        let mut ledger = self.ledger.lock();
+        let mut events = self.events.lock();
         if tick > self.completed() {
-            self.fail(&mut ledger, fault);
+            self.fail(&mut events, fault);
         }
     }
 
     /// Fails the pending ticks, and a new one for the work that has not been submitted yet.
     #[cold]
-    fn fail(&self, ledger: &mut Ledger, fault: hip::Error) {
+    fn fail(&self, events: &mut PendingEvents, fault: hip::Error) {
         // The memory that the ticks use is about to be thought free.
         if let Some(side) = &self.side {
-            side.fail(&mut side.ledger.lock(), fault.clone());
+            side.fail(&mut side.events.lock(), fault.clone());
         }
         self.stream.drain();
         let error = Error::Internal(format!("work on device {} failed: {fault}", self.device().ordinal()));
         let last = self.submitted.fetch_add(1, Ordering::AcqRel) + 1;
-        ledger.pending.clear();
-        ledger.faults.push((self.completed() + 1..=last, error));
+        events.pending.clear();
+        events.faults.push((self.completed() + 1..=last, error));
         self.last_failed.store(last, Ordering::Release);
         self.completed.store(last, Ordering::Release);
     }

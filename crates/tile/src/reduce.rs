@@ -70,7 +70,7 @@ impl Tile {
 impl Layout {
     /// Whether a line along `axis` is held by several waves, so that reducing it takes a barrier.
     pub fn spans_waves(&self, axis: Axis) -> bool {
-        ThreadGroup::along(self, axis).size(Role::Wave) > 1
+        LineThreads::along(self, axis).size(Role::Wave) > 1
     }
 }
 
@@ -79,7 +79,7 @@ impl Layout {
 /// All the partials share one barrier. Before the same code runs again there must be another, if the layout
 /// [spans waves](Layout::spans_waves).
 pub fn reduce_threads(b: &Builder, layout: &Layout, axis: Axis, partials: &mut [Partial]) {
-    let group = ThreadGroup::along(layout, axis);
+    let group = LineThreads::along(layout, axis);
     let distances = group.lane_distances();
     for partial in partials.iter_mut() {
         butterfly(b, partial, &distances, layout.wave_size);
@@ -161,9 +161,9 @@ struct Field {
 }
 
 /// The threads that share a line, as the fields of a thread's number, least significant first.
-struct ThreadGroup(Vec<Field>);
+struct LineThreads(Vec<Field>);
 
-impl ThreadGroup {
+impl LineThreads {
     fn along(layout: &Layout, axis: Axis) -> Self {
         assert!(layout.is_one_round(), "a tile that is dealt in rounds is reduced");
         let mut fields = Vec::new();

@@ -60,7 +60,7 @@ pub fn accumulator_type(operands: DType, result: DType) -> DType {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Loop {
+struct GemmLoop {
     dim: GemmDim,
     extent: u64,
 }
@@ -106,7 +106,7 @@ struct FastestLoop {
 
 #[derive(Clone, Debug)]
 pub struct Contraction {
-    loops: Vec<Loop>,
+    loops: Vec<GemmLoop>,
     /// The loops' numbers from the outermost to the innermost. Only the order within a [`GemmDim`] matters.
     order: Vec<usize>,
     arrays: [Vec<Coordinate>; 3],
@@ -132,7 +132,7 @@ impl Contraction {
     /// Adds an innermost loop that runs along the given `(array, dimension)`s, inside any that run along them already.
     fn add_loop(&mut self, dim: GemmDim, extent: u64, along: &[(usize, usize)]) -> usize {
         let number = self.loops.len();
-        self.loops.push(Loop { dim, extent });
+        self.loops.push(GemmLoop { dim, extent });
         self.order.push(number);
         for &(array, dim) in along {
             let terms = &mut self.arrays[array][dim].terms;
@@ -239,7 +239,7 @@ impl Contraction {
     /// How the tiles of an operand whose dimension `dim` is contiguous lie in memory.
     pub fn contiguity(&self, operand: usize, dim: Option<usize>) -> Contiguity {
         let Some(fastest) = dim.and_then(|dim| self.fastest_loop(operand, dim)) else { return Contiguity::NONE };
-        let Loop { dim, extent } = self.loops[fastest.number];
+        let GemmLoop { dim, extent } = self.loops[fastest.number];
         let is_innermost = self.loops_of(dim).next_back() == Some(fastest.number);
         let run = if fastest.is_dense && is_innermost { extent } else { 1 };
         match dim {

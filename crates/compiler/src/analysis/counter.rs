@@ -29,7 +29,8 @@ impl Counter {
         else {
             return None;
         };
-        let (update, current) = (body.def(*body.results.get(*carry)?), body.parameters()[*carry]);
+        let update = body.def(*body.results.get(*carry)?);
+        let current = body.parameters()[*carry];
         let step = match (&update.op, &update.operands[..]) {
             (Op::Binary(BinaryOp::Add), &[x, step] | &[step, x]) if x == current => known(body, step)?,
             (Op::Binary(BinaryOp::Subtract), &[x, step]) if x == current => -known(body, step)?,
@@ -44,7 +45,8 @@ impl Counter {
             Direction::Le | Direction::Ge if stride > 0 => u64::try_from(((distance + stride) / stride).max(0)).ok()?,
             _ => return None,
         };
-        let (last, (least, most)) = (first + i128::from(trips) * step, body.dtype(current).integer_range());
+        let last = first + i128::from(trips) * step;
+        let (least, most) = body.dtype(current).integer_range();
         ((least..=most).contains(&last) && !node.op.regions()[0].nodes().any(|(_, inner)| inner.op.has_effects()))
             .then_some(Counter { carry: *carry, trips, last })
     }

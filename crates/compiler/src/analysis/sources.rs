@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 pub const UNROLLED_STEPS: u64 = 16;
 
 /// An element of an operand.
-pub struct Source {
+pub struct SourceElement {
     pub value: Value,
     pub coordinates: Vec<Index>,
     /// The element takes part only where its coordinates in these dimensions are in range,
@@ -19,7 +19,7 @@ pub struct Source {
     pub remainders: Vec<Index>,
 }
 
-impl Source {
+impl SourceElement {
     fn plain(value: Value, coordinates: Vec<Index>) -> Self {
         Self { value, coordinates, checked: Dims::new(), remainders: Vec::new() }
     }
@@ -79,9 +79,10 @@ pub fn sources(
     at: &[Index],
     step: &[Index],
     start: &mut dyn FnMut(Value, Vec<Index>, u64) -> Index,
-) -> SmallVec<[Source; 2]> {
+) -> SmallVec<[SourceElement; 2]> {
     let Some(&first) = node.operands.first() else { return smallvec![] };
-    let (shape, own_shape) = (graph.shape(first), graph.shape(node.results[0]));
+    let shape = graph.shape(first);
+    let own_shape = graph.shape(node.results[0]);
     let each_dim = |coordinate: &mut dyn FnMut(usize) -> Index| (0..shape.len()).map(coordinate).collect::<Vec<_>>();
     let inputs = &node.operands[..node.results.len()];
     let coordinates = match &node.op {
@@ -110,56 +111,63 @@ pub fn sources(
         }
         Op::Bitcast => at.iter().chain(step).take(shape.len()).cloned().collect(),
         Op::Pad { low, interior } => {
-            let mut inside = Source::spaced(first, (0..shape.len()).map(|d| (&at[d] - low[d], interior[d] + 1)));
+            let mut inside = SourceElement::spaced(first, (0..shape.len()).map(|d| (&at[d] - low[d], interior[d] + 1)));
             inside.checked.retain(|&mut d| low[d] != 0 || own_shape[d] != shape[d] || interior[d] != 0);
-            return smallvec![Source::plain(node.operands[1], Vec::new()), inside];
+            return smallvec![SourceElement::plain(node.operands[1], Vec::new()), inside];
         }
         Op::Concatenate { dim } => {
             if let Some((whole, shift)) = as_rotation(graph, node, *dim) {
                 let mut coordinates = at.to_vec();
                 coordinates[*dim] = (&at[*dim] + shift) % own_shape[*dim];
-                return smallvec![Source::plain(whole, coordinates)];
+                return smallvec![SourceElement::plain(whole, coordinates)];
             }
             let mut offset = 0;
             let part = |&value: &Value| {
                 let mut coordinates = at.to_vec();
                 coordinates[*dim] = &at[*dim] - offset;
                 offset += graph.shape(value)[*dim];
-                Source { checked: smallvec![*dim], ..Source::plain(value, coordinates) }
+                SourceElement { checked: smallvec![*dim], ..SourceElement::plain(value, coordinates) }
             };
             return node.operands.iter().map(part).collect();
         }
         Op::DynamicUpdateSlice => {
-            let (update, extents) = (node.operands[1], graph.shape(node.operands[1]));
+            let update = node.operands[1];
+            let extents = graph.shape(node.operands[1]);
             let within = each_dim(&mut |d| &at[d] - start(node.operands[2 + d], Vec::new(), shape[d] - extents[d]));
             let checked = (0..shape.len()).filter(|&d| extents[d] != shape[d]).collect();
-            return smallvec![Source::plain(first, at.to_vec()), Source { checked, ..Source::plain(update, within) }];
+            return smallvec![
+                SourceElement::plain(first, at.to_vec()),
+                SourceElement { checked, ..SourceElement::plain(update, within) }
+            ];
         }
         Op::Reduce { dims, .. } => {
             let from = placed(shape.len(), &[(&other_dims(shape.len(), dims), at), (dims, step)]);
-            return inputs.iter().map(|&input| Source::plain(input, from.clone())).collect();
+            return inputs.iter().map(|&input| SourceElement::plain(input, from.clone())).collect();
         }
         Op::ReduceWindow { window, .. } => {
             let positions = window.iter().enumerate().map(|(d, dim)| {
                 (&at[d] * dim.stride + &step[d] * dim.window_dilation - dim.pad_low, dim.base_dilation)
             });
-            return inputs.iter().map(|&input| Source::spaced(input, positions.clone())).collect();
+            return inputs.iter().map(|&input| SourceElement::spaced(input, positions.clone())).collect();
         }
         Op::Dot(dims) => {
             let (batch, mut free) = at.split_at(dims.lhs_batch.len());
             let sides = [(&dims.lhs_batch, &dims.lhs_contracting), (&dims.rhs_batch, &dims.rhs_contracting)];
-            let factor = |(&value, (batch_dims, contracting)): (&Value, (&Dims, &Dims))| {
+            let operand = |(&value, (batch_dims, contracting)): (&Value, (&Dims, &Dims))| {
                 let rank = graph.ty(value).rank();
                 let free_dims = other_dims(rank, &[&batch_dims[..], contracting].concat());
                 let own;
                 (own, free) = free.split_at(free_dims.len());
-                Source::plain(value, placed(rank, &[(batch_dims, batch), (contracting, step), (&free_dims, own)]))
+                SourceElement::plain(
+                    value,
+                    placed(rank, &[(batch_dims, batch), (contracting, step), (&free_dims, own)]),
+                )
             };
-            return node.operands.iter().zip(sides).map(factor).collect();
+            return node.operands.iter().zip(sides).map(operand).collect();
         }
-        _ => return node.operands.iter().map(|&operand| Source::plain(operand, at.to_vec())).collect(),
+        _ => return node.operands.iter().map(|&operand| SourceElement::plain(operand, at.to_vec())).collect(),
     };
-    smallvec![Source::plain(first, coordinates)]
+    smallvec![SourceElement::plain(first, coordinates)]
 }
 
 /// The array, and where it is cut, if a concatenation only exchanges the two parts of one.
@@ -191,8 +199,10 @@ pub fn reshaped(at: &[Index], from: &[u64], to: &[u64]) -> Vec<Index> {
     let mut coordinates = Vec::with_capacity(to.len());
     let mut used = 0;
     while used < from.len() && coordinates.len() < to.len() {
-        let (mut end, mut to_end) = (used + 1, coordinates.len() + 1);
-        let (mut size, mut to_size) = (from[used], to[to_end - 1]);
+        let mut end = used + 1;
+        let mut to_end = coordinates.len() + 1;
+        let mut size = from[used];
+        let mut to_size = to[to_end - 1];
         while size != to_size {
             if size < to_size {
                 size *= from[end];

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ir::{DType, FactorPrecision, Graph, Node, Op};
+use ir::{DType, Graph, Node, Op, OperandPrecision};
 use target::Target;
 use tile::{Axis, Contiguity, SLOT_GROUP};
 
@@ -28,7 +28,7 @@ pub struct AttentionProblem {
     pub sizes: AttentionSizes,
     pub operands: DType,
     pub result: DType,
-    pub precision: FactorPrecision,
+    pub precision: OperandPrecision,
     /// How the tiles of the queries, the keys and the values lie in memory. The columns of the last are its keys.
     pub contiguity: [Contiguity; 3],
 }
@@ -114,7 +114,7 @@ impl fmt::Display for AttentionConfig {
 }
 
 /// Whether it is large enough and a configuration fits the target, whatever the result's type and the layouts are.
-pub fn is_worth_a_kernel(target: &Target, sizes: AttentionSizes, operands: DType, precision: FactorPrecision) -> bool {
+pub fn is_worth_a_kernel(target: &Target, sizes: AttentionSizes, operands: DType, precision: OperandPrecision) -> bool {
     let problem =
         AttentionProblem { sizes, operands, result: DType::F32, precision, contiguity: [Contiguity::NONE; 3] };
     sizes.queries.min(sizes.keys) >= MIN_LENGTH && !problem.candidates(target).is_empty()

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ir::{DType, FactorPrecision, Graph, Node, Op};
+use ir::{DType, Graph, Node, Op, OperandPrecision};
 use target::Target;
 use tile::{Axis, Contiguity, SLOT_GROUP};
 
@@ -34,7 +34,7 @@ pub struct GemmProblem {
     pub sizes: GemmSizes,
     pub operands: DType,
     pub result: DType,
-    pub precision: FactorPrecision,
+    pub precision: OperandPrecision,
     /// Whether the left operand is windows on an image, and no plain matrix.
     pub is_convolution: bool,
     /// The dimension of each operand, and of the result, that is contiguous in memory.
@@ -128,7 +128,7 @@ impl GemmProblem {
             result: graph.dtype(node.results[0]),
             precision: match &node.op {
                 Op::Dot(dims) => dims.precision,
-                _ => FactorPrecision::Full,
+                _ => OperandPrecision::Full,
             },
             is_convolution: matches!(node.op, Op::Convolution(_)),
             contiguous_dims,

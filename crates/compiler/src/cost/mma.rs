@@ -1,6 +1,6 @@
 //! What GEMM and attention share: the MMA atom for a pair of types, one product of tiles, and the main loop's time.
 
-use ir::{DType, FactorPrecision};
+use ir::{DType, OperandPrecision};
 use target::{Fp8, InputType, Target};
 use tile::{Axis, CHUNK_BYTES, Contiguity, MmaAtom, PLANE_BYTES};
 
@@ -23,7 +23,7 @@ pub struct Mma {
 
 impl Mma {
     /// The fastest that gives the right product of `operands`.
-    pub fn select(target: &Target, operands: DType, result: DType, precision: FactorPrecision) -> Mma {
+    pub fn select(target: &Target, operands: DType, result: DType, precision: OperandPrecision) -> Mma {
         let accumulator = accumulator_type(operands, result);
         let atom = |instruction| MmaAtom { instruction, wave_size: target.wave_size };
         for (input, operand) in suitable_inputs(target, operands, result, precision) {
@@ -53,13 +53,13 @@ fn suitable_inputs(
     target: &Target,
     operands: DType,
     result: DType,
-    precision: FactorPrecision,
+    precision: OperandPrecision,
 ) -> Vec<(InputType, DType)> {
     use DType::*;
     const SINGLE: (InputType, DType) = (InputType::F32, F32);
     match (accumulator_type(operands, result), operands, target.fp8) {
         (F64, ..) => vec![(InputType::F64, F64)],
-        (F32, F32, _) if precision == FactorPrecision::Tf32 => vec![(InputType::Tf32, F32), SINGLE],
+        (F32, F32, _) if precision == OperandPrecision::Tf32 => vec![(InputType::Tf32, F32), SINGLE],
         (F32, F16, _) => vec![(InputType::F16, F16)],
         (F32, F8E4M3FN, Some(Fp8::Ocp)) | (F32, F8E4M3FNUZ, Some(Fp8::Fnuz)) => vec![(InputType::F8E4M3, operands)],
         (F32, F8E5M2, Some(Fp8::Ocp)) | (F32, F8E5M2FNUZ, Some(Fp8::Fnuz)) => vec![(InputType::F8E5M2, operands)],

@@ -29,7 +29,9 @@ const MAX_TERM_NODES: usize = 256;
 pub fn reduces_pointwise(graph: &Graph, node: &Node) -> bool {
     let (domain, length) = ReductionDomain::of(graph, node);
     length <= SHORT_REDUCTION
-        || length <= SHORT_OF_BROADCASTS && domain.rows() >= MANY_RESULTS && Terms::of(graph, node).are_broadcast
+        || length <= SHORT_OF_BROADCASTS
+            && domain.rows() >= MANY_RESULTS
+            && ReductionTerms::of(graph, node).are_broadcast
 }
 
 /// Whether a kernel over these rows can also reduce `rows` of them, of `length` elements, to one.
@@ -62,7 +64,8 @@ pub fn piece_length(
         _ => (domain.outer * domain.inner.div_ceil(64), MAX_COLUMN, 256),
     };
     // Heavy terms are worth a second launch sooner, if compute units would otherwise have nothing to do.
-    let heaviness = if workgroups < target.units() { Terms::of(graph, node).instructions / LIGHT_TERM } else { 1 };
+    let heaviness =
+        if workgroups < target.units() { ReductionTerms::of(graph, node).instructions / LIGHT_TERM } else { 1 };
     if workgroups >= filling || length <= longest / heaviness.clamp(1, 8) {
         return None;
     }
@@ -74,16 +77,16 @@ pub fn piece_length(
 }
 
 /// What a reduction's inputs are made of, as far as that can be told before fusion.
-struct Terms {
+struct ReductionTerms {
     /// Roughly, for one element of every input.
     instructions: u64,
     /// Whether they are computed from broadcasts alone, so that no array of their size is read.
     are_broadcast: bool,
 }
 
-impl Terms {
-    fn of(graph: &Graph, reduction: &Node) -> Terms {
-        let mut terms = Terms { instructions: 0, are_broadcast: true };
+impl ReductionTerms {
+    fn of(graph: &Graph, reduction: &Node) -> ReductionTerms {
+        let mut terms = ReductionTerms { instructions: 0, are_broadcast: true };
         let mut open = reduction.operands[..reduction.results.len()].to_vec();
         let mut seen = FxHashSet::default();
         while let Some(value) = open.pop() {

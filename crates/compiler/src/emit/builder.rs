@@ -11,7 +11,7 @@ use super::EmitContext;
 use super::output::Output;
 use crate::command::{Array, ArrayId, Part};
 use crate::fuse::FusionKind;
-use crate::generate::{ArrayView, At, Generator, Memory};
+use crate::generate::{ArrayView, At, Generator, KernelArrays};
 use crate::scalar::{self, Element};
 
 /// Dereferences to the kernel's builder.
@@ -121,7 +121,7 @@ impl<'a> KernelBuilder<'a> {
     }
 }
 
-impl Memory for KernelBuilder<'_> {
+impl KernelArrays for KernelBuilder<'_> {
     fn builder(&self) -> &Builder {
         self
     }

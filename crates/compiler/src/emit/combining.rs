@@ -16,7 +16,7 @@ pub struct GroupLayout {
 }
 
 /// One thread's part of a reduction.
-pub struct Partial<'a> {
+pub struct PartialReduction<'a> {
     elements: Vec<Element>,
     combiner: Combiner<'a>,
 }
@@ -35,7 +35,7 @@ fn to_elements(dtypes: &[DType], mut scalars: &[Val]) -> Vec<Element> {
     elements
 }
 
-impl<'a> Partial<'a> {
+impl<'a> PartialReduction<'a> {
     /// `is_commutative` if the order of the two operands changes no bit of their combination.
     pub fn new(
         elements: Vec<Element>,
@@ -73,7 +73,7 @@ impl GroupLayout {
     }
 
     /// Gives every member the combination of all members' elements, for each reduction.
-    pub fn reduce(&self, k: &KernelBuilder, partials: &[Partial]) -> Vec<Vec<Element>> {
+    pub fn reduce(&self, k: &KernelBuilder, partials: &[PartialReduction]) -> Vec<Vec<Element>> {
         let own =
             partials.iter().map(|own| tile::Partial { values: to_scalars(&own.elements), combiner: &own.combiner });
         let mut totals: Vec<_> = own.collect();
@@ -82,7 +82,7 @@ impl GroupLayout {
         dtypes.zip(totals).map(|(dtypes, total)| to_elements(&dtypes, &total.values)).collect()
     }
 
-    pub fn reduce_one(&self, k: &KernelBuilder, partial: Partial) -> Vec<Element> {
+    pub fn reduce_one(&self, k: &KernelBuilder, partial: PartialReduction) -> Vec<Element> {
         self.reduce(k, &[partial]).remove(0)
     }
 }

@@ -3,11 +3,11 @@
 use ir::{BinaryOp, DType, Literal, Node, Op, Value};
 use kernel::{Compare, Index, Scalar, Val, delinearize, linearize};
 
-use super::combining::{GroupLayout, Partial};
+use super::combining::{GroupLayout, PartialReduction};
 use super::{EmitContext, KernelBuilder};
 use crate::analysis::{combined_shape, may_repeat};
 use crate::command::Array;
-use crate::fuse::device_loop::{Block, DeviceLoop, Distribution, Loop, Nested};
+use crate::fuse::device_loop::{DeviceLoop, Distribution, Loop, LoopBlock, Nested};
 use crate::fuse::{Root, RootKind, Symbol};
 use crate::generate::{ArrayView, At, Generator, Variables, choose, select_all, zero};
 use crate::plan::LoopConfig;
@@ -97,8 +97,10 @@ impl<'a> Writer<'a> {
         share <= self.config.max_copied
     }
 
-    fn keep(&self, block: &Block, value: Value) -> KeptRow {
-        let (k, ty, distribution) = (self.k, block.graph.ty(value), self.plan.split.or_whole(block, value));
+    fn keep(&self, block: &LoopBlock, value: Value) -> KeptRow {
+        let k = self.k;
+        let ty = block.graph.ty(value);
+        let distribution = self.plan.split.or_whole(block, value);
         let share = ty.elements() / distribution.rows;
         let storage = match self.is_copied(share) {
             true => RowStorage::Registers(Variables::new(k, &vec![zero(k, ty.dtype); share as usize])),
@@ -129,7 +131,8 @@ impl<'a> Writer<'a> {
 
     /// This thread's elements of a row: their numbers, and whether each is its to write.
     fn own_elements(&self, share: u64) -> Vec<(Index, Val)> {
-        let (k, group) = (self.k, self.config.group_size);
+        let k = self.k;
+        let group = self.config.group_size;
         if self.is_copied(share) {
             return (0..share).map(|local| (local.into(), k.equal(&self.member, 0))).collect();
         }
@@ -157,13 +160,15 @@ impl<'a> Writer<'a> {
                 variables.set(self.k, &pieces.iter().map(|piece| piece.2).collect::<Vec<_>>())
             }
             RowStorage::Lds(view) => {
-                pieces.iter().for_each(|(local, is_own, x)| view.store_if(self.k, *is_own, local, *x))
+                for (local, is_own, x) in pieces {
+                    view.store_if(self.k, *is_own, local, *x);
+                }
             }
         }
     }
 
     /// Fills a new place for `value` of `block` from a value of another graph.
-    fn start(&self, block: &Block, value: Value, from: &Generator, source: Value) -> KeptRow {
+    fn start(&self, block: &LoopBlock, value: Value, from: &Generator, source: Value) -> KeptRow {
         let kept = self.keep(block, value);
         self.put(&kept, &self.gather(from, source, kept.distribution));
         kept
@@ -175,8 +180,11 @@ impl<'a> Writer<'a> {
     }
 
     fn outermost(&self, targets: &[Option<Array>], unfinished: Option<Array>) {
-        let (k, plan, node) = (self.k, self.plan, self.k.cx.node);
-        let (outer, body) = (&plan.outer, &plan.outer.body);
+        let k = self.k;
+        let plan = self.plan;
+        let node = self.k.cx.node;
+        let outer = &plan.outer;
+        let body = &plan.outer.body;
         let operands = Generator::new(k.cx.graph, k.cx.excess, |_| None);
         let mut carries = Vec::new();
         for (number, &result) in node.results.iter().enumerate() {
@@ -196,11 +204,13 @@ impl<'a> Writer<'a> {
         match outer.trips {
             Some(trips) if !plan.resumes() => k.repeat(trips, |_| self.iteration(outer, &enter(body), &carries)),
             _ => {
-                let (iterations, goes_on) = (k.var(k.int(Scalar::I32, 0)), k.var(k.bool(false)));
+                let iterations = k.var(k.int(Scalar::I32, 0));
+                let goes_on = k.var(k.bool(false));
                 let has_time =
                     || k.compare(Compare::Lt, k.get(iterations), k.int(Scalar::I32, self.config.max_iterations as i64));
                 let test = || {
-                    let (block, generator) = (&outer.condition, enter(&outer.condition));
+                    let block = &outer.condition;
+                    let generator = enter(&outer.condition);
                     self.roots(block, &generator);
                     let distribution = plan.split.or_whole(block, block.result(0));
                     k.set(goes_on, self.gather(&generator, block.result(0), distribution)[0].2.parts()[0]);
@@ -218,8 +228,8 @@ impl<'a> Writer<'a> {
         let last = enter(body);
         for (number, kept) in carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?))) {
             for (local, is_own, element) in self.gather(&last, body.parameter(number), kept.distribution) {
-                let (mask, position) =
-                    (k.and(is_own, self.writes(kept.distribution)), kept.distribution.position(&self.row, &local));
+                let mask = k.and(is_own, self.writes(kept.distribution));
+                let position = kept.distribution.position(&self.row, &local);
                 match targets[number] {
                     Some(target) => k.output(target).store_if(k, mask, position, element),
                     None => k.write_at(mask, number, position, element),
@@ -232,7 +242,7 @@ impl<'a> Writer<'a> {
     /// is not kept lies in the result's memory.
     fn enter<'g>(
         &self,
-        block: &'g Block,
+        block: &'g LoopBlock,
         outside: &'g Generator,
         operands: &'g [Value],
         carries: &[Option<KeptRow>],
@@ -253,7 +263,8 @@ impl<'a> Writer<'a> {
 
     /// One iteration: all new carries are computed before any old one is replaced.
     fn iteration(&self, inner: &Loop, generator: &Generator, carries: &[Option<KeptRow>]) {
-        let (k, body) = (self.k, &inner.body);
+        let k = self.k;
+        let body = &inner.body;
         self.roots(body, generator);
         let mut updates = Vec::new();
         let mut news = Vec::new();
@@ -262,9 +273,12 @@ impl<'a> Writer<'a> {
                 news.push((kept, self.gather(generator, body.result(number), kept.distribution)));
                 continue;
             }
-            let (root, graph) = (body.result(number), &body.graph);
-            let (node, distribution) = (graph.def(root), self.plan.split.or_whole(body, root));
-            let (whole, part) = (graph.shape(root), graph.shape(node.operands[1]));
+            let root = body.result(number);
+            let graph = &body.graph;
+            let node = graph.def(root);
+            let distribution = self.plan.split.or_whole(body, root);
+            let whole = graph.shape(root);
+            let part = graph.shape(node.operands[1]);
             for (local, is_own, element) in self.gather(generator, node.operands[1], distribution) {
                 let start =
                     |dim: usize| generator.start(k, node.operands[2 + dim], &At::scalar(k), whole[dim] - part[dim]);
@@ -274,14 +288,16 @@ impl<'a> Writer<'a> {
             }
         }
         self.sync();
-        news.iter().for_each(|(kept, pieces)| self.put(kept, pieces));
+        for (kept, pieces) in &news {
+            self.put(kept, pieces);
+        }
         for (number, mask, position, element) in updates {
             k.output(k.cx.result(number)).store_if(k, mask, position, element);
         }
         self.sync();
     }
 
-    fn roots(&self, block: &Block, generator: &Generator) {
+    fn roots(&self, block: &LoopBlock, generator: &Generator) {
         for root in block.roots.iter().filter(|root| block.is_held(root)) {
             let node = block.graph.node(root.node);
             let results: Vec<KeptRow> = match block.nested.get(&root.node) {
@@ -295,7 +311,9 @@ impl<'a> Writer<'a> {
             if results.iter().any(|kept| matches!(kept.storage, RowStorage::Lds(_))) {
                 self.sync();
             }
-            node.results.iter().zip(&results).for_each(|(&result, kept)| self.bind(generator, result, kept));
+            for (&result, kept) in node.results.iter().zip(&results) {
+                self.bind(generator, result, kept);
+            }
         }
     }
 
@@ -310,7 +328,7 @@ impl<'a> Writer<'a> {
         carries.into_iter().flatten().collect()
     }
 
-    fn case(&self, block: &Block, branches: &[Block], node: &Node, outside: &Generator) -> Vec<KeptRow> {
+    fn case(&self, block: &LoopBlock, branches: &[LoopBlock], node: &Node, outside: &Generator) -> Vec<KeptRow> {
         let k = self.k;
         let results: Vec<KeptRow> = node.results.iter().map(|&result| self.keep(block, result)).collect();
         let index = outside.element(k, node.operands[0], &At::scalar(k)).parts()[0];
@@ -328,11 +346,15 @@ impl<'a> Writer<'a> {
     }
 
     /// A reduction or a product in a workgroup. Threads that the results leave over share the steps of each.
-    fn reduction(&self, block: &Block, root: &Root, generator: &Generator) -> Vec<KeptRow> {
-        let (k, graph, threads) = (self.k, &block.graph, self.config.group_size);
+    fn reduction(&self, block: &LoopBlock, root: &Root, generator: &Generator) -> Vec<KeptRow> {
+        let k = self.k;
+        let graph = &block.graph;
+        let threads = self.config.group_size;
         let node = graph.node(root.node);
         let results: Vec<KeptRow> = node.results.iter().map(|&result| self.keep(block, result)).collect();
-        let (distribution, share, shape) = (results[0].distribution, results[0].share, graph.shape(node.results[0]));
+        let distribution = results[0].distribution;
+        let share = results[0].share;
+        let shape = graph.shape(node.results[0]);
         let loop_shape = combined_shape(graph, node);
         let steps: u64 = loop_shape.iter().product();
         let dtype = graph.dtype(node.results[0]);
@@ -360,7 +382,8 @@ impl<'a> Writer<'a> {
                 let place = delinearize(&k.min_index(&step, steps - 1), &loop_shape);
                 select_all(k, k.less(step, steps), &generator.advance(k, node, &at, &place, &totals), &totals)
             };
-            let (iterations, mut totals) = (steps.div_ceil(size), generator.initial(k, node));
+            let iterations = steps.div_ceil(size);
+            let mut totals = generator.initial(k, node);
             let looped = if self.config.unrolls { 0 } else { iterations / unroll * unroll };
             if looped > 0 {
                 let variables = Variables::new(k, &totals);
@@ -370,12 +393,15 @@ impl<'a> Writer<'a> {
                 totals = variables.get(k);
             }
             let totals = (looped..iterations).map(Index::from).fold(totals, &advance);
-            layout.reduce_one(k, Partial::of_region(k, totals, combine))
+            layout.reduce_one(k, PartialReduction::of_region(k, totals, combine))
         };
         let is_writer = k.equal(&layout.member, 0);
         let write = |local: Index| {
-            let (mask, local) = (k.and(is_writer, k.less(&local, share)), k.min_index(local, share - 1));
-            results.iter().zip(total(&local)).for_each(|(kept, x)| self.put(kept, &[(local.clone(), mask, x)]));
+            let mask = k.and(is_writer, k.less(&local, share));
+            let local = k.min_index(local, share - 1);
+            for (kept, x) in results.iter().zip(total(&local)) {
+                self.put(kept, &[(local.clone(), mask, x)]);
+            }
         };
         if self.is_copied(share) {
             let totals: Vec<Vec<Element>> = (0..share).map(|local| total(&local.into())).collect();
@@ -383,7 +409,9 @@ impl<'a> Writer<'a> {
                 self.put(kept, &totals.iter().map(|each| (Index::zero(), is_writer, each[result])).collect::<Vec<_>>());
             }
         } else if self.config.unrolls {
-            (0..share.div_ceil(groups)).for_each(|iteration| write(&layout.group + iteration * groups));
+            for iteration in 0..share.div_ceil(groups) {
+                write(&layout.group + iteration * groups);
+            }
         } else {
             k.repeat(share.div_ceil(groups), |iteration| write(iteration * groups + &layout.group));
         }

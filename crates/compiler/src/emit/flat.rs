@@ -55,7 +55,9 @@ impl KernelBuilder<'_> {
 
     /// Gives an element of each result.
     pub(super) fn write_tuple(&self, mask: Val, position: &Index, tuple: &[Element]) {
-        tuple.iter().enumerate().for_each(|(number, &element)| self.write_at(mask, number, position, element));
+        for (number, &element) in tuple.iter().enumerate() {
+            self.write_at(mask, number, position, element);
+        }
     }
 
     /// From arrays that this kernel does not write.
@@ -64,6 +66,8 @@ impl KernelBuilder<'_> {
     }
 
     pub(super) fn store_tuple(&self, mask: Val, arrays: &[Array], position: &Index, tuple: &[Element]) {
-        arrays.iter().zip(tuple).for_each(|(&array, &x)| self.output(array).store_if(self, mask, position, x));
+        for (&array, &x) in arrays.iter().zip(tuple) {
+            self.output(array).store_if(self, mask, position, x);
+        }
     }
 }

@@ -45,8 +45,11 @@ impl Output {
 
     /// The position in the array of the value's element at `at`.
     pub fn position(&self, k: &KernelBuilder, at: &At) -> Index {
-        let (graph, Some(operand)) = (k.cx.graph, self.operand) else { return at.position.clone() };
-        let (node, whole, part) = (graph.def(self.root), graph.shape(self.root), graph.shape(self.value));
+        let Some(operand) = self.operand else { return at.position.clone() };
+        let graph = k.cx.graph;
+        let node = graph.def(self.root);
+        let whole = graph.shape(self.root);
+        let part = graph.shape(self.value);
         let start = |dim: usize| match node.op {
             Op::Concatenate { dim: joined } if dim == joined => {
                 node.operands[..operand].iter().map(|&earlier| graph.shape(earlier)[dim]).sum::<u64>().into()
@@ -71,5 +74,7 @@ pub fn store_elements(k: &KernelBuilder, outputs: &[Output], positions: &[Index]
     };
     let places = || positions.iter().flat_map(|position| outputs.iter().map(move |output| (output, position)));
     let computed: Vec<_> = places().map(|(output, position)| compute(output, position)).collect();
-    places().zip(computed).for_each(|((output, _), (x, position))| output.store_if(k, k.bool(true), position, x));
+    for ((output, _), (x, position)) in places().zip(computed) {
+        output.store_if(k, k.bool(true), position, x);
+    }
 }

@@ -34,7 +34,8 @@ pub fn emit(cx: &EmitContext, &RandomBitsConfig { algorithm }: &RandomBitsConfig
                 k.write_at(k.bool(true), 0, i, Element::from_parts(DType::U64, &[next.val]));
             }
         });
-        let (key, [low, high]) = (halves(word(0)), counter(&block).map(halves));
+        let key = halves(word(0));
+        let [low, high] = counter(&block).map(halves);
         let words = match algorithm {
             RngAlgorithm::ThreeFry => threefry(low, key).to_vec(),
             RngAlgorithm::Philox => philox([low[0], low[1], high[0], high[1]], key).to_vec(),
@@ -81,7 +82,8 @@ fn threefry<'b>(counter: [Expr<'b>; 2], key: [Expr<'b>; 2]) -> [Expr<'b>; 2] {
 fn philox<'b>(counter: [Expr<'b>; 4], key: [Expr<'b>; 2]) -> [Expr<'b>; 4] {
     let product = |x: Expr<'b>, factor: i64| halves(x.cast(Cast::Unsigned, Scalar::I64) * factor);
     (0..10).fold(counter, |x, round: i64| {
-        let ([low0, high0], [low2, high2]) = (product(x[0], 0xd251_1f53), product(x[2], 0xcd9e_8d57));
+        let [low0, high0] = product(x[0], 0xd251_1f53);
+        let [low2, high2] = product(x[2], 0xcd9e_8d57);
         [high2 ^ x[1] ^ (key[0] + round * 0x9e37_79b9), low2, high0 ^ x[3] ^ (key[1] + round * 0xbb67_ae85), low0]
     })
 }

@@ -3,7 +3,7 @@
 use ir::{Graph, Node};
 use kernel::{Index, Val, delinearize};
 
-use super::combining::{GroupLayout, Partial};
+use super::combining::{GroupLayout, PartialReduction};
 use super::{EmitContext, KernelBuilder};
 use crate::analysis::{ReductionDomain, combined_shape};
 use crate::fuse::{RowOp, RowTask};
@@ -157,7 +157,7 @@ impl<'a> RowKernel<'a> {
         let is_stored = |task: &RowTask| self.node(task).results.iter().any(|&result| k.cx.stored[result].is_some());
         long.retain(|task| task.op == RowOp::Reduce || is_stored(task));
         long.sort_by_key(|task| task.length);
-        let partials: Vec<Partial> =
+        let partials: Vec<PartialReduction> =
             long.chunk_by(|a, b| a.length == b.length).flat_map(|tasks| self.sweep(tasks, rows)).collect();
         let totals = self.layout.reduce(k, &partials);
 
@@ -175,7 +175,7 @@ impl<'a> RowKernel<'a> {
     }
 
     /// Goes once through rows of one length. Gives this thread's part of each reduction, for each of its rows.
-    fn sweep(&self, tasks: &[&RowTask], rows: &Rows) -> Vec<Partial<'a>> {
+    fn sweep(&self, tasks: &[&RowTask], rows: &Rows) -> Vec<PartialReduction<'a>> {
         let Self { k, config, .. } = *self;
         let length = tasks[0].length;
         let (reductions, maps): (Vec<&RowTask>, Vec<&RowTask>) =
@@ -212,6 +212,9 @@ impl<'a> RowKernel<'a> {
             done = iterations * stride;
         }
         advance(&mut totals, done.into(), steps - done);
-        slots().zip(totals).map(|((task, _), total)| Partial::of_region(k, total, self.combiner(task))).collect()
+        slots()
+            .zip(totals)
+            .map(|((task, _), total)| PartialReduction::of_region(k, total, self.combiner(task)))
+            .collect()
     }
 }

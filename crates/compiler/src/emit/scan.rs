@@ -46,7 +46,7 @@ pub struct Scan<'a> {
     pub write: MaskedWrite<'a>,
 }
 
-enum Pass<'a> {
+enum ScanPass<'a> {
     /// Stores the total of each chunk but the last.
     Totals(&'a [Array]),
     /// Scans each chunk, from the scanned totals if there are several chunks.
@@ -58,12 +58,12 @@ impl Scan<'_> {
         let level = levels[0];
         let chunks = level.chunks;
         if chunks == 1 {
-            return self.launch(cx, level, 1, Pass::Results(None));
+            return self.launch(cx, level, 1, ScanPass::Results(None));
         }
         let lines = Lines { length: chunks - 1, ..self.lines };
         let dtypes = tuple::unrounded(self.dtypes);
         let [totals, carries] = [(); 2].map(|()| cx.scratch_tuples(&dtypes, lines.count() * lines.length));
-        self.launch(cx, level, chunks - 1, Pass::Totals(&totals));
+        self.launch(cx, level, chunks - 1, ScanPass::Totals(&totals));
         Scan {
             lines,
             read: &|k, line, at| tuple::relabel(&k.load_tuple(&totals, &lines.place(line, at)), self.dtypes),
@@ -73,11 +73,11 @@ impl Scan<'_> {
             ..self
         }
         .run(cx, &levels[1..]);
-        self.launch(cx, level, chunks, Pass::Results(Some(&carries)));
+        self.launch(cx, level, chunks, ScanPass::Results(Some(&carries)));
     }
 
     /// Needs no identity: what lies beyond the end of a line only spoils sums that are not stored.
-    fn launch(self, cx: &EmitContext, level: ScanLevel, chunks: u64, pass: Pass) {
+    fn launch(self, cx: &EmitContext, level: ScanLevel, chunks: u64, pass: ScanPass) {
         let Lines { outer, length, inner } = self.lines;
         let ScanLevel { group_size, vector: run, tiles_per_chunk, .. } = level;
         let groups = ThreadGroups::new(outer * chunks * inner, group_size, THREADS);
@@ -85,13 +85,14 @@ impl Scan<'_> {
             let k = group.k;
 
             let task = delinearize(&group.task, &[outer, chunks, inner]);
-            let (line, chunk) = (&task[0] * inner + &task[2], &task[1]);
+            let line = &task[0] * inner + &task[2];
+            let chunk = &task[1];
             let combine = |earlier: &[Element], later: &[Element]| (self.combine)(k, earlier, later);
             let after_if = |condition, earlier: &[Element], later: &[Element]| {
                 select_all(k, condition, &combine(earlier, later), later)
             };
             let initial = match pass {
-                Pass::Results(Some(carries)) => {
+                ScanPass::Results(Some(carries)) => {
                     let previous = -k.min_index(-chunk + 1, 0);
                     let place = Lines { length: chunks - 1, ..self.lines }.place(&line, &previous);
                     tuple::relabel(&k.load_tuple(carries, &place), self.dtypes)
@@ -112,10 +113,10 @@ impl Scan<'_> {
                     sums.push(sums.last().map(|sum| combine(sum, &next)).unwrap_or(next));
                 }
                 let (before, total) = group.scan(sums[sums.len() - 1].clone(), combine);
-                let has_carry = k.less(0, if matches!(pass, Pass::Totals(_)) { &iteration } else { &tile });
+                let has_carry = k.less(0, if matches!(pass, ScanPass::Totals(_)) { &iteration } else { &tile });
                 let carried = carry.get(k);
                 carry.set(k, &after_if(has_carry, &carried, &total));
-                if let Pass::Results(_) = pass {
+                if let ScanPass::Results(_) = pass {
                     let follows = k.less(0, &group.lane);
                     let prefix = select_all(k, follows, &after_if(has_carry, &carried, &before), &carried);
                     for (item, sum) in sums.iter().enumerate() {
@@ -125,7 +126,7 @@ impl Scan<'_> {
                     }
                 }
             });
-            if let Pass::Totals(totals) = pass {
+            if let ScanPass::Totals(totals) = pass {
                 let place = Lines { length: chunks, ..self.lines }.place(&line, chunk);
                 let total = tuple::relabel(&carry.get(k), &tuple::unrounded(self.dtypes));
                 k.store_tuple(k.and(group.is_needed, k.equal(&group.lane, 0)), totals, &place, &total);

@@ -45,7 +45,9 @@ impl Pooling<'_> {
     fn channels<'s>(&self, first: &'s [Index]) -> impl Iterator<Item = Vec<Index>> + use<'s> {
         (0..self.vector).map(move |channel| {
             let mut coordinates = first.to_vec();
-            coordinates.last_mut().into_iter().for_each(|last| *last = &*last + channel);
+            if let Some(last) = coordinates.last_mut() {
+                *last = &*last + channel;
+            }
             coordinates
         })
     }
@@ -62,7 +64,8 @@ impl Pooling<'_> {
             });
             let tap = tuple::integer(Expr::of(k, tap, self.tap_register()));
             for (best, at) in best.iter().zip(self.channels(&coordinates)) {
-                let (old, candidate) = (best.get(k), k.operand_if(inside, 0, &at));
+                let old = best.get(k);
+                let candidate = k.operand_if(inside, 0, &at);
                 let keeps = k.apply(select, &[old[0], candidate])[0].expr(k) & old[1].expr(k).ge(0);
                 best.set(k, &select_all(k, k.and(inside, (!keeps).val), &[candidate, tap], &old));
             }
@@ -73,7 +76,8 @@ impl Pooling<'_> {
     }
 
     fn collect(&self, k: &KernelBuilder, first: &Index, scatter: &Graph) {
-        let (window, windows) = (self.window, &self.windows);
+        let window = self.window;
+        let windows = &self.windows;
         // At most this many windows cover an element along each dimension.
         let covering: Shape = (window.iter().zip(windows))
             .map(|(dim, &count)| ((dim.size - 1) * dim.window_dilation / dim.stride + 1).min(count))
@@ -97,13 +101,20 @@ impl Pooling<'_> {
                 sum.set(k, &select_all(k, k.and(covers, is_chosen.val), &added, &sum.get(k)));
             }
         });
-        sums.iter().enumerate().for_each(|(channel, sum)| k.write_at(k.bool(true), 0, first + channel, sum.get(k)[0]));
+        for (channel, sum) in sums.iter().enumerate() {
+            k.write_at(k.bool(true), 0, first + channel, sum.get(k)[0]);
+        }
     }
 }
 
 /// A short loop is written out, so that its loads are in flight together.
 fn each_step(b: &Builder, count: u64, body: impl Fn(Index)) {
-    if count <= UNROLLED_STEPS { (0..count).map(Index::from).for_each(body) } else { b.repeat(count, body) }
+    if count > UNROLLED_STEPS {
+        return b.repeat(count, body);
+    }
+    for step in 0..count {
+        body(step.into());
+    }
 }
 
 /// Divides a distance by a step along each dimension, and says whether all go evenly and stay within `shape`.

@@ -79,8 +79,8 @@ fn compare(k: &KernelBuilder, less: &Graph, keys: &[usize], pair: impl Fn(usize)
 }
 
 type Less<'a> = &'a dyn Fn(&KernelBuilder, &[Element], &[Element]) -> Val;
-type Read<'a> = &'a dyn Fn(&KernelBuilder, &Index, &Index) -> Tuple;
-type Write<'a> = &'a dyn Fn(&KernelBuilder, &Index, &Index, &[Element]);
+type ReadTuple<'a> = &'a dyn Fn(&KernelBuilder, &Index, &Index) -> Tuple;
+type WriteTuple<'a> = &'a dyn Fn(&KernelBuilder, &Index, &Index, &[Element]);
 
 /// `read` and `write` take a line and a position in it. A `less` that is no order spoils the result, but no memory.
 #[derive(Clone, Copy)]
@@ -89,8 +89,8 @@ pub struct Sort<'a> {
     pub length: u64,
     pub dtypes: &'a [DType],
     pub less: Less<'a>,
-    pub read: Read<'a>,
-    pub write: Write<'a>,
+    pub read: ReadTuple<'a>,
+    pub write: WriteTuple<'a>,
 }
 
 /// Two sorted runs, `start..middle` and `middle..end`.
@@ -145,7 +145,8 @@ impl Sort<'_> {
         first.sort_tiles(cx, config, &start_counting);
         let passes = config.merges as usize;
         for pass in 0..passes - 1 {
-            let (from, to) = (&halves[pass % 2], &halves[1 - pass % 2]);
+            let from = &halves[pass % 2];
+            let to = &halves[1 - pass % 2];
             let merge = Sort { write: &|k, line, at, tuple| to.write(k, line, at, tuple), ..self };
             merge.merge_tiles(cx, config, from, Some(to));
         }
@@ -153,14 +154,17 @@ impl Sort<'_> {
     }
 
     fn sort_tiles(self, cx: &EmitContext, config: &SortConfig, prologue: &dyn Fn(&KernelBuilder)) {
-        let (run, tile) = (config.run, config.tile());
+        let run = config.run;
+        let tile = config.tile();
         let tiles = self.length.div_ceil(tile);
         let groups = ThreadGroups::new(self.lines * tiles, config.group_size, config.threads);
         groups.launch(cx, |group| {
             let k = group.k;
             prologue(k);
 
-            let (line, first, base) = (&group.task / tiles, &group.task % tiles * tile, &group.slot * tile);
+            let line = &group.task / tiles;
+            let first = &group.task % tiles * tile;
+            let base = &group.slot * tile;
             let count = k.min_index(-&first + self.length, tile);
             let shared = LdsTuples::new(k, self.dtypes, tile * groups.per_workgroup);
             let read = |at: &Index| (self.read)(k, &line, &k.min_index(&first + at, self.length - 1));
@@ -169,7 +173,11 @@ impl Sort<'_> {
             });
             k.barrier();
             let own = &base + &group.lane * run;
-            let put = |tuples: &[Tuple]| tuples.iter().enumerate().for_each(|(i, tuple)| shared.set(&own + i, tuple));
+            let put = |tuples: &[Tuple]| {
+                for (i, tuple) in tuples.iter().enumerate() {
+                    shared.set(&own + i, tuple);
+                }
+            };
             let unsorted: Vec<_> = (0..run).map(|i| shared.get(&own + i)).collect();
             put(&self.sort_registers(k, &unsorted, &count - &group.lane * run));
             k.barrier();
@@ -193,7 +201,8 @@ impl Sort<'_> {
         let variables: Vec<_> = tuples.iter().map(|tuple| Variables::new(k, tuple)).collect();
         k.repeat(tuples.len().div_ceil(2), |_| {
             for i in (1..tuples.len()).step_by(2).chain((2..tuples.len()).step_by(2)) {
-                let (x, y) = (variables[i - 1].get(k), variables[i].get(k));
+                let x = variables[i - 1].get(k);
+                let y = variables[i].get(k);
                 let swap = k.and(k.less(i, &count), (self.less)(k, &y, &x));
                 variables[i - 1].set(k, &select_all(k, swap, &y, &x));
                 variables[i].set(k, &select_all(k, swap, &x, &y));
@@ -214,7 +223,8 @@ impl Sort<'_> {
         let tile = config.tile();
         let [mut i, mut j] = runs.split(taken, |i, j| (self.less)(k, &get(j.below(tile)), &get(i.below(tile))));
         let peek = |at: Expr| get(at.binary(Binary::SMin, tile as i64 - 1).below(tile));
-        let (mut x, mut y) = (peek(i), peek(j));
+        let mut x = peek(i);
+        let mut y = peek(j);
         let mut step = || {
             let second = j.lt(runs.end) & (i.ge(runs.middle) | i.with((self.less)(k, &y, &x)));
             let least = select_all(k, second.val, &y, &x);
@@ -228,14 +238,17 @@ impl Sort<'_> {
 
     /// Merges neighbouring runs of `from`. Each workgroup makes one tile of the result.
     fn merge_tiles(self, cx: &EmitContext, config: &SortConfig, from: &Half, to: Option<&Half>) {
-        let (run, tile) = (config.run, config.tile());
+        let run = config.run;
+        let tile = config.tile();
         let tiles = self.length.div_ceil(tile);
         let groups = ThreadGroups::new(self.lines * tiles, config.group_size, 1);
         groups.launch(cx, |group| {
             let k = group.k;
 
-            let (line, number) = (&group.task / tiles, &group.task % tiles);
-            let (first, tiles_per_run) = (&number * tile, k.input(from.tiles_per_run).load(k, 0).expr(k));
+            let line = &group.task / tiles;
+            let number = &group.task % tiles;
+            let first = &number * tile;
+            let tiles_per_run = k.input(from.tiles_per_run).load(k, 0).expr(k);
             to.inspect(|to| to.set_tiles_per_run(k, (tiles_per_run * 2).val));
             let wide = |index: &Index| Expr::of(k, index, tiles_per_run.scalar());
             let get = |at: Expr| k.load_tuple(&from.arrays, &(&line * self.length + at.below(self.length)));
@@ -248,7 +261,9 @@ impl Sort<'_> {
             k.when(k.less(&group.lane, 2), || {
                 let taken = (rank + wide(&group.lane)) * tile as i64;
                 let split = runs.split(taken, |i, j| (self.less)(k, &get(j), &get(i)));
-                split.iter().enumerate().for_each(|(side, at)| k.store(bounds, &group.lane * 2 + side, at.val));
+                for (side, at) in split.iter().enumerate() {
+                    k.store(bounds, &group.lane * 2 + side, at.val);
+                }
             });
             k.barrier();
             let [i, j, i_end] = [0, 1, 2].map(|bound| start.with(k.load(bounds, bound)));
@@ -267,7 +282,9 @@ impl Sort<'_> {
             let own = &group.lane * run;
             let merged = self.merge(k, Runs { start, middle, end }, narrow(&own), config, |at| shared.get(at));
             k.barrier();
-            merged.iter().enumerate().for_each(|(item, tuple)| shared.set(&own + item, tuple));
+            for (item, tuple) in merged.iter().enumerate() {
+                shared.set(&own + item, tuple);
+            }
             k.barrier();
             group.each(0, &count, |at| (self.write)(k, &line, &(&first + &at), &shared.get(&at)));
         });

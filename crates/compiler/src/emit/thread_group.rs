@@ -2,7 +2,7 @@
 
 use kernel::{Builder, Index, Val};
 
-use super::combining::{GroupLayout, Partial};
+use super::combining::{GroupLayout, PartialReduction};
 use super::tuple::{self, LdsTuples, Tuple};
 use crate::emit::{EmitContext, KernelBuilder};
 use crate::generate::{map_parts, select_all};
@@ -64,21 +64,22 @@ impl ThreadGroup<'_, '_> {
         strided(self.k, start.into() + &self.lane, end.into(), self.groups.size, body);
     }
 
-    /// The same, with `depth` of each thread's loads in flight at a time.
+    /// The same, with `loads` of each thread's loads in flight at a time.
     pub fn each_deep<T>(
         &self,
         [start, end]: [Index; 2],
-        depth: u64,
+        loads: u64,
         load: impl Fn(&Index) -> T,
         finish: impl Fn(&Index, T),
     ) {
-        strided_deep(self.k, [start + &self.lane, end], [self.groups.size, depth], load, finish);
+        strided_deep(self.k, [start + &self.lane, end], [self.groups.size, loads], load, finish);
     }
 
     /// The combination of the values of the lanes before this one, which means nothing in the first, and of all.
     pub fn scan(&self, own: Tuple, combine: impl Fn(&[Element], &[Element]) -> Tuple) -> (Tuple, Tuple) {
         let b = self.k;
-        let (place, first) = (&self.lane % self.wave, b.thread() / self.wave * self.wave);
+        let place = &self.lane % self.wave;
+        let first = b.thread() / self.wave * self.wave;
         let from = |tuple: &[Element], place: Index| match self.wave {
             1 => tuple.to_vec(),
             _ => shuffled(tuple, |part| b.shuffle(part, (&first + &place) % b.cx.target.wave_size)),
@@ -92,7 +93,8 @@ impl ThreadGroup<'_, '_> {
             return (in_wave, from(&inclusive, Index::from(self.wave - 1)));
         }
         let totals = self.gather_waves(&inclusive);
-        let (mut before, mut total) = (totals[0].clone(), totals[0].clone());
+        let mut before = totals[0].clone();
+        let mut total = totals[0].clone();
         for (number, next) in (1u64..).zip(&totals[1..]) {
             before = select_all(b, b.equal(&self.lane / self.wave, number), &total, &before);
             total = combine(&total, next);
@@ -104,7 +106,7 @@ impl ThreadGroup<'_, '_> {
     /// The combination of all lanes' values by a commutative operation, in every lane.
     pub fn reduce(&self, own: Tuple, combine: impl Fn(&[Element], &[Element]) -> Tuple) -> Tuple {
         let layout = GroupLayout::new(self.k, self.groups.size, 1);
-        let total = layout.reduce_one(self.k, Partial::new(own, true, combine));
+        let total = layout.reduce_one(self.k, PartialReduction::new(own, true, combine));
         // The next iteration of a loop uses the same LDS.
         if layout.spans_waves() {
             self.k.barrier();
@@ -114,7 +116,8 @@ impl ThreadGroup<'_, '_> {
 
     /// What the last lane of each of the group's waves holds.
     fn gather_waves(&self, own: &[Element]) -> Vec<Tuple> {
-        let (b, waves) = (self.k, self.groups.size / self.wave);
+        let b = self.k;
+        let waves = self.groups.size / self.wave;
         let dtypes = tuple::dtypes(own);
         let unrounded = tuple::unrounded(&dtypes);
         let shared = LdsTuples::new(b, &unrounded, waves * self.groups.per_workgroup);
@@ -135,24 +138,26 @@ pub fn strided(b: &Builder, first: Index, end: Index, step: u64, body: impl FnOn
     });
 }
 
-/// As [`strided`], for a loop that waits on memory: `depth` positions go through `load` before any is finished.
+/// As [`strided`], for a loop that waits on memory: `loads` positions go through `load` before any is finished.
 pub fn strided_deep<T>(
     b: &Builder,
     [first, end]: [Index; 2],
-    [step, depth]: [u64; 2],
+    [step, loads]: [u64; 2],
     load: impl Fn(&Index) -> T,
     finish: impl Fn(&Index, T),
 ) {
     let count = (&end - &first + (step - 1)) / step;
     let count = -b.min_index(-count, 0);
     let extent = end.max() as u64;
-    b.repeat(&count / depth, |iteration| {
-        let places: Vec<_> = (0..depth).map(|i| below(b, &first + (&iteration * depth + i) * step, extent)).collect();
+    b.repeat(&count / loads, |iteration| {
+        let places: Vec<_> = (0..loads).map(|i| below(b, &first + (&iteration * loads + i) * step, extent)).collect();
         let loaded: Vec<_> = places.iter().map(&load).collect();
-        places.iter().zip(loaded).for_each(|(at, value)| finish(at, value));
+        for (at, value) in places.iter().zip(loaded) {
+            finish(at, value);
+        }
     });
-    b.repeat(&count % depth, |iteration| {
-        let at = below(b, &first + (&count / depth * depth + iteration) * step, extent);
+    b.repeat(&count % loads, |iteration| {
+        let at = below(b, &first + (&count / loads * loads + iteration) * step, extent);
         finish(&at, load(&at));
     });
 }

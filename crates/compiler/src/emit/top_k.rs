@@ -44,7 +44,7 @@ pub fn emit(cx: &EmitContext, config: &TopKConfig) {
     }
 }
 
-type Write<'a> = &'a dyn Fn(&KernelBuilder, &Index, &[Element]);
+type WriteWinner<'a> = &'a dyn Fn(&KernelBuilder, &Index, &[Element]);
 
 /// `read` gives a value and its original position.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ struct Selection<'a> {
     length: u64,
     wanted: u64,
     read: &'a dyn Fn(&KernelBuilder, &Index, &Index) -> Tuple,
-    write: Write<'a>,
+    write: WriteWinner<'a>,
 }
 
 impl Selection<'_> {
@@ -74,13 +74,16 @@ impl Selection<'_> {
         groups.launch(cx, |group| {
             let k = group.k;
 
-            let (row, chunk) = (&group.task / chunks, &group.task % chunks);
+            let row = &group.task / chunks;
+            let chunk = &group.task % chunks;
             let [start, end] = [0, 1].map(|edge| (&chunk + edge) * self.length / chunks);
             let run = if chunks == 1 && self.length.is_multiple_of(4) { 4 } else { 1 };
             let scan_row = |run: u64, visit: &dyn Fn(Tuple)| {
                 group.each(&start / run, &end / run, |at| {
                     let tuples: Vec<_> = (0..run).map(|item| (self.read)(k, &row, &(&at * run + item))).collect();
-                    tuples.into_iter().for_each(visit);
+                    for tuple in tuples {
+                        visit(tuple);
+                    }
                 });
             };
             let search = Search {
@@ -121,10 +124,12 @@ impl Selection<'_> {
 
     fn write_ranked(self, k: &KernelBuilder, group: &ThreadGroup, candidates: &LdsTuples, count: Index) {
         group.each(0, &count, |number| {
-            let (own, rank) = (candidates.get(number), k.var(k.int(Scalar::I32, 0)));
+            let own = candidates.get(number);
+            let rank = k.var(k.int(Scalar::I32, 0));
             k.repeat(&count, |other| {
                 let other = candidates.get(other);
-                let (theirs, ours) = (scalar::order_key(k, other[0]), scalar::order_key(k, own[0]));
+                let theirs = scalar::order_key(k, other[0]);
+                let ours = scalar::order_key(k, own[0]);
                 let ahead = theirs.gt(ours).unless(theirs.eq(ours), other[1].expr(k).lt(own[1].expr(k)));
                 k.set(rank, k.add(k.get(rank), ahead.cast(Cast::Unsigned, Scalar::I32).val));
             });
@@ -160,13 +165,16 @@ impl<'k> Search<'_, 'k, '_> {
     /// Raises an unsigned threshold that at least `wanted` of the keys reach, until no more than `capacity` do or
     /// it can rise no further. `each_key` hands every key to its argument.
     fn threshold(&self, width: Scalar, each_key: impl FnOnce(&dyn Fn(Expr))) -> Expr<'k> {
-        let (k, group) = (self.group.k, self.group);
+        let k = self.group.k;
+        let group = self.group;
         let get = |var| Expr::new(k, k.get(var));
-        let (least, unknown_bits) = (k.var(k.int(width, 0)), k.var(k.int(width, width.bits().into())));
+        let least = k.var(k.int(width, 0));
+        let unknown_bits = k.var(k.int(width, width.bits().into()));
         k.repeat_while(
             || (get(unknown_bits).gt(0) & get(self.reaching).gt(self.capacity as i64)).val,
             || {
-                let (floor, shift) = (get(least), (get(unknown_bits) - DIGIT_BITS).binary(Binary::SMax, 0));
+                let floor = get(least);
+                let shift = (get(unknown_bits) - DIGIT_BITS).binary(Binary::SMax, 0);
                 group.each(0, BINS, |bin| k.store(self.histogram, bin, k.int(Scalar::I32, 0)));
                 k.barrier();
                 each_key(&|key| {
@@ -188,14 +196,16 @@ impl<'k> Search<'_, 'k, '_> {
 
     /// Finds the highest bin that, with those above it, holds at least `wanted` elements.
     fn choose_bin(&self) {
-        let (k, lane) = (self.group.k, &self.group.lane);
+        let k = self.group.k;
+        let lane = &self.group.lane;
         let bins: Vec<_> = (0..BINS / THREADS).map(|item| -(lane * (BINS / THREADS) + item) + (BINS - 1)).collect();
         let counts: Vec<_> = bins.iter().map(|bin| Expr::new(k, k.load(self.histogram, bin))).collect();
         let own = counts[1..].iter().fold(counts[0], |sum, &count| sum + count);
         let add = |x: &[Element], y: &[Element]| vec![tuple::integer(x[0].expr(k) + y[0].expr(k))];
         let above = self.group.scan(vec![tuple::integer(own)], add).0[0].expr(k).unless(own.with(k.equal(lane, 0)), 0);
         k.when((above.lt(self.wanted) & (above + own).ge(self.wanted)).val, || {
-            let (mut chosen, mut reaching) = (above.constant(0), above);
+            let mut chosen = above.constant(0);
+            let mut reaching = above;
             for (bin, &count) in bins.iter().zip(&counts) {
                 let too_few = reaching.lt(self.wanted);
                 chosen = chosen.unless(too_few, Expr::of(k, bin, Scalar::I32));

@@ -50,6 +50,8 @@ impl<'b> LdsTuples<'b> {
 
     pub fn set(&self, index: impl Into<Index>, tuple: &[Element]) {
         let index = index.into();
-        self.views.iter().zip(tuple).for_each(|(view, &element)| view.store(self.b, &index, element));
+        for (view, &element) in self.views.iter().zip(tuple) {
+            view.store(self.b, &index, element);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use ir::Shape;
 use kernel::Index;
 
-use super::symbols::{Digit, Symbol};
+use super::symbols::{Symbol, SymbolDigit};
 use crate::analysis::reshaped;
 
 /// The result, seen in the shape `from`, is written with its dimensions in this `order`.
@@ -15,7 +15,7 @@ pub struct OutputPermutation {
     pub order: Vec<usize>,
 }
 
-fn sole_digit(index: &Index, symbol: Symbol) -> Option<Digit> {
+fn sole_digit(index: &Index, symbol: Symbol) -> Option<SymbolDigit> {
     match (index.terms(), index.offset()) {
         ([(atom, 1)], 0) => symbol.digit(atom, sole_digit),
         _ => None,

@@ -45,21 +45,21 @@ impl Symbol {
     }
 
     /// The digit of this symbol that an atom is. Where a sum is divided, `part` picks the term to follow.
-    pub fn digit(self, atom: &Atom, part: fn(&Index, Symbol) -> Option<Digit>) -> Option<Digit> {
+    pub fn digit(self, atom: &Atom, part: fn(&Index, Symbol) -> Option<SymbolDigit>) -> Option<SymbolDigit> {
         match atom {
             Atom::Symbol { value, max, .. } => {
-                (*value == self.value()).then_some(Digit { stride: 1, count: *max as u64 + 1 })
+                (*value == self.value()).then_some(SymbolDigit { stride: 1, count: *max as u64 + 1 })
             }
             Atom::Quotient(x, by) => part(x, self)
-                .map(|low| Digit { stride: low.stride * *by as u64, count: low.count.div_ceil(*by as u64) }),
-            Atom::Remainder(x, by) => part(x, self).map(|whole| Digit { count: *by as u64, ..whole }),
+                .map(|low| SymbolDigit { stride: low.stride * *by as u64, count: low.count.div_ceil(*by as u64) }),
+            Atom::Remainder(x, by) => part(x, self).map(|whole| SymbolDigit { count: *by as u64, ..whole }),
         }
     }
 }
 
 /// `symbol / stride % count`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Digit {
+pub struct SymbolDigit {
     pub stride: u64,
     pub count: u64,
 }
@@ -73,8 +73,8 @@ pub struct Read {
 
 impl Read {
     /// The digit of a symbol with which the read moves from one address to the next.
-    pub fn contiguous_digit(&self, symbol: Symbol) -> Option<Digit> {
-        fn first_unscaled(index: &Index, symbol: Symbol) -> Option<Digit> {
+    pub fn contiguous_digit(&self, symbol: Symbol) -> Option<SymbolDigit> {
+        fn first_unscaled(index: &Index, symbol: Symbol) -> Option<SymbolDigit> {
             symbol.digit(&index.terms().iter().find(|term| term.1 == 1)?.0, first_unscaled)
         }
         let mut unscaled = self.position.terms().iter().filter(|term| term.1.abs() == 1);

@@ -3,13 +3,13 @@
 use ir::{BinaryOp, DType, Node, Op};
 use kernel::{Builder, Cast, Index, Scalar, Val, delinearize};
 
-use super::{At, Generator, Memory, Variables, apply, choose, select_all, zero};
+use super::{At, Generator, KernelArrays, Variables, apply, choose, select_all, zero};
 use crate::analysis::{UNROLLED_STEPS, combined_shape};
 use crate::scalar::{self, Element};
 
 impl Generator<'_> {
     /// What a reduction, a window or a product starts from.
-    pub fn initial(&self, kernel: &dyn Memory, node: &Node) -> Vec<Element> {
+    pub fn initial(&self, kernel: &dyn KernelArrays, node: &Node) -> Vec<Element> {
         let b = kernel.builder();
         match node.op {
             Op::Dot(_) => vec![zero(b, self.graph.dtype(node.results[0]))],
@@ -20,7 +20,7 @@ impl Generator<'_> {
     /// The totals after one more step towards the element at `at`.
     pub fn advance(
         &self,
-        kernel: &dyn Memory,
+        kernel: &dyn KernelArrays,
         node: &Node,
         at: &At,
         step: &[Index],
@@ -39,8 +39,10 @@ impl Generator<'_> {
         select_all(b, each[0].0, &next, totals)
     }
 
-    pub(super) fn combine(&self, kernel: &dyn Memory, node: &Node, at: &At) -> Vec<Element> {
-        let (b, initial, shape) = (kernel.builder(), self.initial(kernel, node), combined_shape(self.graph, node));
+    pub(super) fn combine(&self, kernel: &dyn KernelArrays, node: &Node, at: &At) -> Vec<Element> {
+        let b = kernel.builder();
+        let initial = self.initial(kernel, node);
+        let shape = combined_shape(self.graph, node);
         let advance =
             |totals: Vec<Element>, step: Index| self.advance(kernel, node, at, &delinearize(&step, &shape), &totals);
         let steps: u64 = shape.iter().product();
@@ -56,14 +58,18 @@ impl Generator<'_> {
     }
 
     /// An element of a bit cast between types of different widths.
-    pub(super) fn regroup_bits(&self, kernel: &dyn Memory, node: &Node, at: &At) -> Element {
-        let (b, from, to) = (kernel.builder(), self.graph.dtype(node.operands[0]), self.graph.dtype(node.results[0]));
+    pub(super) fn regroup_bits(&self, kernel: &dyn KernelArrays, node: &Node, at: &At) -> Element {
+        let b = kernel.builder();
+        let from = self.graph.dtype(node.operands[0]);
+        let to = self.graph.dtype(node.results[0]);
         let operand = |step: &[Index]| {
             let element = self.source(kernel, &self.sources(kernel, node, at, step)[0], at.mask).1;
             element.expect("the operand of a bit cast always takes part")
         };
-        let (from_parts, to_parts) = (scalar::storage(from).1 as u32, scalar::storage(to).1 as u32);
-        let (from_width, to_width) = (from.bits() / from_parts, to.bits() / to_parts);
+        let from_parts = scalar::storage(from).1 as u32;
+        let to_parts = scalar::storage(to).1 as u32;
+        let from_width = from.bits() / from_parts;
+        let to_width = to.bits() / to_parts;
         let sources: Vec<Element> = match from.bits() < to.bits() {
             true => (0..to.bits() / from.bits()).map(|step| operand(&[step.into()])).collect(),
             false => vec![operand(&[])],
@@ -72,7 +78,8 @@ impl Generator<'_> {
         let words: Vec<Val> = sources.iter().flat_map(|source| source.to_storage(b)).map(widen).collect();
         let shift = |bits: u32| b.int(Scalar::I64, bits.into());
         let part = |number: u32| {
-            let (first, scalar) = (number * to_width, scalar::storage(to).0);
+            let first = number * to_width;
+            let scalar = scalar::storage(to).0;
             let pieces = (0..to_width.div_ceil(from_width)).map(|piece| {
                 let word = b.lshr(words[(first / from_width + piece) as usize], shift(first % from_width));
                 b.shl(word, shift(piece * from_width))

@@ -17,7 +17,7 @@ pub use region::apply;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::analysis::{Source, is_movement, sources};
+use crate::analysis::{SourceElement, is_movement, sources};
 use crate::command::Array;
 use crate::rewrite::{ExcessPrecision, Precision};
 use crate::scalar::{self, Element};
@@ -49,17 +49,17 @@ impl At {
 }
 
 /// The kernel that a generator writes into.
-pub trait Memory {
+pub trait KernelArrays {
     fn builder(&self) -> &Builder;
     fn array(&self, array: Array) -> ArrayView;
     fn literal(&self, literal: &Literal) -> ArrayView;
 }
 
 /// Gives the elements of a value that the kernel keeps at hand.
-type Holder = Rc<dyn Fn(&dyn Memory, &At) -> Element>;
+type Holder = Rc<dyn Fn(&dyn KernelArrays, &At) -> Element>;
 
 /// An element: its value, its position and its mask.
-type Key = (Value, Index, Val);
+type ElementKey = (Value, Index, Val);
 
 pub struct Generator<'a> {
     graph: &'a Graph,
@@ -69,7 +69,7 @@ pub struct Generator<'a> {
     outside: Option<(&'a Generator<'a>, &'a [Value])>,
     held: RefCell<FxHashMap<Value, Holder>>,
     /// Each element with the block that computed it.
-    known: RefCell<FxHashMap<Key, (Element, kernel::Scope)>>,
+    known: RefCell<FxHashMap<ElementKey, (Element, kernel::Scope)>>,
 }
 
 impl<'a> Generator<'a> {
@@ -99,7 +99,7 @@ impl<'a> Generator<'a> {
     }
 
     /// From now on the elements of `value` come from `holder`.
-    pub fn hold(&self, value: Value, holder: impl Fn(&dyn Memory, &At) -> Element + 'static) {
+    pub fn hold(&self, value: Value, holder: impl Fn(&dyn KernelArrays, &At) -> Element + 'static) {
         self.held.borrow_mut().insert(value, Rc::new(holder));
     }
 
@@ -112,13 +112,14 @@ impl<'a> Generator<'a> {
         self.known.replace(known);
     }
 
-    pub fn element(&self, kernel: &dyn Memory, value: Value, at: &At) -> Element {
+    pub fn element(&self, kernel: &dyn KernelArrays, value: Value, at: &At) -> Element {
         let b = kernel.builder();
         let key = (value, at.position.clone(), at.mask);
         if let Some(&(element, _)) = self.known.borrow().get(&key).filter(|(_, scope)| b.is_open(*scope)) {
             return element;
         }
-        let (ty, node) = (self.graph.ty(value), self.graph.def(value));
+        let ty = self.graph.ty(value);
+        let node = self.graph.def(value);
         let holder = self.held.borrow().get(&value).cloned();
         let element = match (&node.op, holder, (self.in_memory)(value)) {
             _ if ty.elements() == 0 => zero(b, ty.dtype),
@@ -154,8 +155,9 @@ impl<'a> Generator<'a> {
     }
 
     /// An element of each of a node's results.
-    fn compute(&self, kernel: &dyn Memory, node: &Node, at: &At) -> SmallVec<[Element; 1]> {
-        let (b, ty) = (kernel.builder(), self.graph.ty(node.results[0]));
+    fn compute(&self, kernel: &dyn KernelArrays, node: &Node, at: &At) -> SmallVec<[Element; 1]> {
+        let b = kernel.builder();
+        let ty = self.graph.ty(node.results[0]);
         let keeps_width = || node.op == Op::Bitcast && self.graph.ty(node.operands[0]).rank() == ty.rank();
         let element = if node.op.is_elementwise() || keeps_width() {
             let operands: SmallVec<[Element; 3]> = node.operands.iter().map(|&x| self.element(kernel, x, at)).collect();
@@ -177,7 +179,13 @@ impl<'a> Generator<'a> {
         [element].into()
     }
 
-    pub fn sources(&self, kernel: &dyn Memory, node: &Node, at: &At, step: &[Index]) -> SmallVec<[Source; 2]> {
+    pub fn sources(
+        &self,
+        kernel: &dyn KernelArrays,
+        node: &Node,
+        at: &At,
+        step: &[Index],
+    ) -> SmallVec<[SourceElement; 2]> {
         sources(self.graph, node, &at.coordinates, step, &mut |indices, coordinates, most| {
             self.start(
                 kernel,
@@ -189,8 +197,9 @@ impl<'a> Generator<'a> {
     }
 
     /// Whether a source takes part, and its element unless it never does.
-    pub fn source(&self, kernel: &dyn Memory, source: &Source, mask: Val) -> (Val, Option<Element>) {
-        let (b, shape) = (kernel.builder(), self.graph.shape(source.value));
+    pub fn source(&self, kernel: &dyn KernelArrays, source: &SourceElement, mask: Val) -> (Val, Option<Element>) {
+        let b = kernel.builder();
+        let shape = self.graph.shape(source.value);
         let in_range = source.checked.iter().map(|&dim| b.in_range(&source.coordinates[dim], shape[dim]));
         let conditions = in_range.chain(source.remainders.iter().map(|remainder| b.equal(remainder, 0)));
         let takes_part = conditions.fold(b.bool(!shape.contains(&0)), |all, condition| b.and(all, condition));
@@ -201,11 +210,12 @@ impl<'a> Generator<'a> {
     }
 
     /// An element of an integer array as an index, clamped to `0..=most`.
-    pub fn start(&self, kernel: &dyn Memory, indices: Value, at: &At, most: u64) -> Index {
+    pub fn start(&self, kernel: &dyn KernelArrays, indices: Value, at: &At, most: u64) -> Index {
         if most == 0 {
             return Index::zero();
         }
-        let (b, element) = (kernel.builder(), self.element(kernel, indices, at));
+        let b = kernel.builder();
+        let element = self.element(kernel, indices, at);
         let narrow = if most <= i32::MAX as u64 { Scalar::I32 } else { Scalar::I64 };
         let wide = if element.dtype.bits() == 64 { Scalar::I64 } else { narrow };
         let unsigned = match element.dtype.is_signed() {

@@ -34,7 +34,9 @@ impl ArrayView {
         assert_eq!(element.dtype, self.dtype, "an element is stored as another type");
         let stored = element.to_storage(b);
         let first = position.into() * stored.len();
-        stored.iter().enumerate().for_each(|(part, &value)| b.store_if(mask, self.buffer, &first + part, value));
+        for (part, &value) in stored.iter().enumerate() {
+            b.store_if(mask, self.buffer, &first + part, value);
+        }
     }
 }
 
@@ -56,7 +58,9 @@ impl Variable {
     }
 
     pub fn set(&self, b: &Builder, element: Element) {
-        self.parts.iter().zip(element.parts()).for_each(|(&part, &value)| b.set(part, value));
+        for (&part, &value) in self.parts.iter().zip(element.parts()) {
+            b.set(part, value);
+        }
     }
 }
 
@@ -74,7 +78,9 @@ impl Variables {
     }
 
     pub fn set(&self, b: &Builder, elements: &[Element]) {
-        self.0.iter().zip(elements).for_each(|(variable, &element)| variable.set(b, element));
+        for (variable, &element) in self.0.iter().zip(elements) {
+            variable.set(b, element);
+        }
     }
 }
 

@@ -3,20 +3,24 @@
 use ir::{Graph, Op, Region};
 use kernel::{Compare, Scalar, Val};
 
-use super::{At, Generator, Memory, Variables, zero};
+use super::{At, Generator, KernelArrays, Variables, zero};
 use crate::rewrite::ExcessPrecision;
 use crate::scalar::Element;
 
 /// The results of a region of scalars.
-pub fn apply(kernel: &dyn Memory, region: &Graph, arguments: &[Element]) -> Vec<Element> {
+pub fn apply(kernel: &dyn KernelArrays, region: &Graph, arguments: &[Element]) -> Vec<Element> {
     let b = kernel.builder();
     let excess = ExcessPrecision::of_combiner(region);
     let generator = Generator::new(region, &excess, |_| None);
-    let hold = |(&value, &element): (_, &Element)| generator.hold(value, move |_, _| element);
+    let hold = |values: &[_], elements: &[Element]| {
+        for (&value, &element) in values.iter().zip(elements) {
+            generator.hold(value, move |_, _| element);
+        }
+    };
     let elements = |values: &[_]| -> Vec<_> {
         values.iter().map(|&value| generator.element(kernel, value, &At::scalar(b))).collect()
     };
-    region.parameters().iter().zip(arguments).for_each(hold);
+    hold(region.parameters(), arguments);
     for (_, node) in region.nodes() {
         let results = match &node.op {
             Op::While { condition, body } => {
@@ -39,13 +43,13 @@ pub fn apply(kernel: &dyn Memory, region: &Graph, arguments: &[Element]) -> Vec<
             }
             _ => continue,
         };
-        node.results.iter().zip(&results).for_each(hold);
+        hold(&node.results, &results);
     }
     elements(&region.results).into_iter().map(Element::unfused).collect()
 }
 
 /// An index out of range takes the last branch.
-fn take_branch(kernel: &dyn Memory, index: Val, branches: &[Region], run: impl Fn(&Graph)) {
+fn take_branch(kernel: &dyn KernelArrays, index: Val, branches: &[Region], run: impl Fn(&Graph)) {
     let b = kernel.builder();
     for (number, branch) in branches.iter().enumerate() {
         let own = b.int(Scalar::I32, number as i64);

@@ -20,7 +20,8 @@ pub fn unmasked(condition: &Graph, body: &Graph) -> Option<(Graph, Graph)> {
     let mut b = Builder::new();
     let parameters = parameters_like(&mut b, body);
     let goes_on = b.inline(&each, &parameters)[0];
-    let (goes_on, masked) = (unshaped(&b, goes_on), b.inline(body, &parameters));
+    let goes_on = unshaped(&b, goes_on);
+    let masked = b.inline(body, &parameters);
     let mut plain = body.clone();
     for (number, &result) in masked.iter().enumerate() {
         let select = b.def(result);

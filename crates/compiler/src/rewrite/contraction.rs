@@ -29,12 +29,15 @@ fn as_reduction(b: &mut Builder, dims: &DotDims, operands: [Value; 2], result: &
     let bound = [[&dims.lhs_batch[..], &dims.lhs_contracting], [&dims.rhs_batch, &dims.rhs_contracting]];
     // The products are laid out as the larger operand is, inside the free dimensions of the smaller.
     let large = usize::from(b.ty(operands[1]).elements() > b.ty(operands[0]).elements());
-    let (small, shapes) = (1 - large, operands.map(|operand| b.shape(operand).to_vec()));
+    let small = 1 - large;
+    let shapes = operands.map(|operand| b.shape(operand).to_vec());
     let free = [0, 1].map(|side| other_dims(shapes[side].len(), &bound[side].concat()));
     let outer = free[small].len();
     let shape: Vec<u64> = free[small].iter().map(|&dim| shapes[small][dim]).chain(shapes[large].clone()).collect();
     let mut places = shapes.each_ref().map(|shape| (outer..outer + shape.len()).collect::<Dims>());
-    free[small].iter().enumerate().for_each(|(place, &dim)| places[small][dim] = place);
+    for (place, &dim) in free[small].iter().enumerate() {
+        places[small][dim] = place;
+    }
     for (mine, theirs) in bound[small].concat().into_iter().zip(bound[large].concat()) {
         places[small][mine] = outer + theirs;
     }
@@ -61,6 +64,7 @@ fn by_parts(b: &mut Builder, op: &Op, operands: [Value; 2], result: &TensorType)
     }
     let [[a, bi], [c, di]] = operands.map(|operand| [b.real(operand), b.imag(operand)]);
     let [ac, bd, ad, bc] = [[a, c], [bi, di], [a, di], [bi, c]].map(|pair| b.emit(op.clone(), &pair, part.clone()));
-    let (real, imaginary) = (b.sub(ac, bd), b.add(ad, bc));
+    let real = b.sub(ac, bd);
+    let imaginary = b.add(ad, bc);
     b.complex(real, imaginary)
 }

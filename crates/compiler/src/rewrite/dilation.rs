@@ -12,8 +12,10 @@ pub fn by_phases(b: &mut Builder, dims: &Convolution, operands: [Value; 2], resu
     let has_holes = |window: &WindowDim| window.base_dilation > 1 && window.stride == 1 && window.window_dilation == 1;
     let axis = dims.window.iter().position(has_holes)?;
     let k = b.ty(operands[1]).elements() / result.shape[dims.output.feature];
-    let (window, along) = (dims.window[axis], dims.output.spatial[axis]);
-    let (dilation, extent) = (window.base_dilation, result.shape[along]);
+    let window = dims.window[axis];
+    let along = dims.output.spatial[axis];
+    let dilation = window.base_dilation;
+    let extent = result.shape[along];
     if dims.feature_groups * dims.batch_groups > 1
         || result.elements().saturating_mul(k) < MIN_PRODUCTS_FOR_PHASES
         || dilation > extent
@@ -26,7 +28,8 @@ pub fn by_phases(b: &mut Builder, dims: &Convolution, operands: [Value; 2], resu
     let positions = (skipped + extent).div_ceil(dilation);
     let phases = Phases { dims, axis, operands, result, positions, pad_low: -first.div_euclid(dilation as i64) };
 
-    let (taps, longer) = (window.size / dilation, window.size % dilation);
+    let taps = window.size / dilation;
+    let longer = window.size % dilation;
     let kinds = [(longer..dilation, taps), (0..longer, taps + 1)].into_iter().filter(|kind| !kind.0.is_empty());
     let parts: Vec<Value> = kinds.map(|(first_taps, taps)| phases.convolve(b, first_taps, taps)).collect();
     let joined = b.concatenate(&parts, along + 1);
@@ -49,8 +52,9 @@ impl Phases<'_> {
     /// The results of the phases that begin with the given taps, the last first, in a dimension after the spatial one.
     fn convolve(&self, b: &mut Builder, first_taps: std::ops::Range<u64>, taps: u64) -> Value {
         let Phases { dims, axis, result, positions, pad_low, .. } = *self;
-        let (count, along, feature) =
-            (first_taps.end - first_taps.start, dims.output.spatial[axis], dims.output.feature);
+        let count = first_taps.end - first_taps.start;
+        let along = dims.output.spatial[axis];
+        let feature = dims.output.feature;
         if taps == 0 {
             return b.splat(result.dtype, &replaced(&result.shape, along, &[positions, count]), 0);
         }
@@ -66,9 +70,12 @@ impl Phases<'_> {
 
     /// The kernel, with each of those phases as filters of its own.
     fn filters(&self, b: &mut Builder, first_taps: std::ops::Range<u64>, taps: u64) -> Value {
-        let (kernel, window) = (self.operands[1], self.dims.window[self.axis]);
-        let (along, outer) = (self.dims.kernel.spatial[self.axis], self.dims.kernel.outer);
-        let (shape, zero) = (replaced(b.shape(kernel), along, &[taps]), b.scalar(b.dtype(kernel), 0));
+        let kernel = self.operands[1];
+        let window = self.dims.window[self.axis];
+        let along = self.dims.kernel.spatial[self.axis];
+        let outer = self.dims.kernel.outer;
+        let shape = replaced(b.shape(kernel), along, &[taps]);
+        let zero = b.scalar(b.dtype(kernel), 0);
         let count = first_taps.end - first_taps.start;
         // The slice drops whatever padding this adds.
         let whole = b.pad_dim(kernel, zero, along, 0, (taps * window.base_dilation) as i64 - window.size as i64);

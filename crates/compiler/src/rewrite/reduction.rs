@@ -29,11 +29,14 @@ pub fn rewrite(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Valu
 /// If this sums rows of zeros with one element scattered into each, as the gradient of a lookup has them, the same
 /// rows with the zeros left out.
 fn without_zeros(x: &mut Rewriter, node: &Node, op: BinaryOp) -> Option<Value> {
-    let (old, input) = (x.old, x.old.def(node.operands[0]));
+    let old = x.old;
+    let input = x.old.def(node.operands[0]);
     let is_negated = input.op == Op::Unary(UnaryOp::Negate);
     let scatter = if is_negated { old.def(input.operands[0]) } else { input };
-    let (Op::Reduce { dims: summed, .. }, Op::Scatter { dims, .. }) = (&node.op, &scatter.op) else { return None };
-    let (&[dim], &[zeros, indices, updates]) = (&dims.index_map[..], &scatter.operands[..]) else { return None };
+    let Op::Reduce { dims: summed, .. } = &node.op else { return None };
+    let Op::Scatter { dims, .. } = &scatter.op else { return None };
+    let [dim] = dims.index_map[..] else { return None };
+    let [zeros, indices, updates] = scatter.operands[..] else { return None };
     let mut shape = Shape::from(old.shape(zeros));
     let length = std::mem::replace(&mut shape[dim], 1);
     let applies = op == BinaryOp::Add
@@ -46,18 +49,21 @@ fn without_zeros(x: &mut Rewriter, node: &Node, op: BinaryOp) -> Option<Value> {
     if !applies {
         return None;
     }
-    let (indices, updates) = (x.copy_of(indices), x.copy_of(updates));
+    let indices = x.copy_of(indices);
+    let updates = x.copy_of(updates);
     let [first, beyond, end] = [0, 1, length].map(|number| x.full_like(indices, number));
     let bounds = [x.ge(indices, first), x.lt(indices, end)];
     let inside = x.and(bounds[0], bounds[1]);
-    let (indices, zeros) = (x.select(inside, first, beyond), x.splat(old.dtype(zeros), &shape, 0));
+    let indices = x.select(inside, first, beyond);
+    let zeros = x.splat(old.dtype(zeros), &shape, 0);
     let rows = x.infer(scatter.op.clone(), &[zeros, indices, updates]);
     Some(if is_negated { x.neg(rows) } else { rows })
 }
 
 /// Accumulates in `F32`.
 fn widen(x: &mut Rewriter, op: BinaryOp, operands: &[Value], dims: &Dims) -> Values {
-    let (dtype, combine) = (x.dtype(operands[0]), x.combiner(op, DType::F32));
+    let dtype = x.dtype(operands[0]);
+    let combine = x.combiner(op, DType::F32);
     let input = x.convert(operands[0], DType::F32);
     let initial = match x.literal(operands[1]).map(|literal| literal.get(0)) {
         Some(number) => x.scalar(DType::F32, number),
@@ -72,7 +78,8 @@ fn set_initial_aside(x: &mut Rewriter, combine: &Region, operands: &[Value], dim
     let (inputs, initial) = operands.split_at(operands.len() / 2);
     let flagged = x.flagged_combiner(combine);
     let shape = x.shape(inputs[0]).to_vec();
-    let (present, absent) = (x.splat(DType::Bool, &shape, 1), x.scalar(DType::Bool, 0));
+    let present = x.splat(DType::Bool, &shape, 1);
+    let absent = x.scalar(DType::Bool, 0);
     let all = [&[present], inputs, &[absent], initial].concat();
     let totals = x.infer_many(Op::Reduce { dims: dims.clone(), combine: flagged }, &all);
     x.infer_many(Op::Reduce { dims: Dims::new(), combine: combine.clone() }, &[&totals[1..], initial].concat())

@@ -88,13 +88,15 @@ impl ops::Div for Complex<'_> {
     /// Smith's method, and C's rules where that gives no number at all.
     fn div(self, divisor: Self) -> Self {
         let iteration = divisor.re.abs().lt(divisor.im.abs());
-        let (z, w) = (self.unless(iteration, self.times_i()), divisor.unless(iteration, divisor.times_i()));
+        let z = self.unless(iteration, self.times_i());
+        let w = divisor.unless(iteration, divisor.times_i());
         let ratio = w.im / w.re;
         let scale = w.im * ratio + w.re;
         let quotient = Self { re: (z.im * ratio + z.re) / scale, im: (z.im - z.re * ratio) / scale };
 
         let direction = |z: Self| z.map(|part| part.constant(0.0).unless(part.is_infinite(), 1.0).copysign(part));
-        let (huge, tiny) = (self.is_infinite() & divisor.is_finite(), self.is_finite() & divisor.is_infinite());
+        let huge = self.is_infinite() & divisor.is_finite();
+        let tiny = self.is_finite() & divisor.is_infinite();
         let limit = self.unless(huge, direction(self)) * divisor.unless(tiny, direction(divisor)).conj();
         let infinity = scale.constant(f64::INFINITY);
         let special = quotient
@@ -173,7 +175,8 @@ impl<'b> Complex<'b> {
 
     /// The magnitudes of the parts, the larger first.
     fn magnitudes(self) -> (Expr<'b>, Expr<'b>) {
-        let (x, y) = (self.re.abs(), self.im.abs());
+        let x = self.re.abs();
+        let y = self.im.abs();
         (x.binary(Binary::Maximum, y), x.binary(Binary::Minimum, y))
     }
 
@@ -191,7 +194,8 @@ impl<'b> Complex<'b> {
     }
 
     fn expm1(self) -> Self {
-        let (exp, half_sine) = (self.exp_at_angle(), (self.im * 0.5).call("sin"));
+        let exp = self.exp_at_angle();
+        let half_sine = (self.im * 0.5).call("sin");
         let near = self.re.call("expm1") * self.im.call("cos") - half_sine * half_sine * 2.0;
         Self { re: (exp.re - 1.0).unless(self.re.abs().lt(1.0), near), ..exp }
     }
@@ -251,7 +255,9 @@ impl<'b> Complex<'b> {
 
     fn tanh(self) -> Self {
         let saturation = if self.re.scalar() == Scalar::F64 { 22.0 } else { 11.0 };
-        let (sinh, sin, cos) = (self.re.call("sinh"), self.im.call("sin"), self.im.call("cos"));
+        let sinh = self.re.call("sinh");
+        let sin = self.im.call("sin");
+        let cos = self.im.call("cos");
         let scale = sinh * sinh + cos * cos;
         let near = Self { re: sinh * sinh.fma(sinh, 1.0).sqrt() / scale, im: sin * cos / scale };
         let decay = (self.re.abs() * -2.0).call("exp");
@@ -264,7 +270,8 @@ impl<'b> Complex<'b> {
     }
 
     fn power(self, exponent: Self) -> Self {
-        let (length, angle) = (self.abs(), self.arg());
+        let length = self.abs();
+        let angle = self.arg();
         let radius = length.call_with("pow", exponent.re) * (-exponent.im * angle).call("exp");
         let iteration = (exponent.im * length.call("log")).unless(exponent.im.eq(0.0), 0.0);
         let zero = Self::real(length.constant(0.0));

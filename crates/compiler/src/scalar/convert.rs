@@ -66,7 +66,8 @@ pub(super) fn reduce_precision(b: &Builder, x: Element, exponent_bits: u32, mant
         magnitude = narrow::round_off(magnitude, dropped) & -1 << dropped;
     }
     if exponent_bits < format.exponent_bits {
-        let (exponent, reach) = (magnitude >> i64::from(format.mantissa_bits), (1 << (exponent_bits - 1)) - 1);
+        let exponent = magnitude >> i64::from(format.mantissa_bits);
+        let reach = (1 << (exponent_bits - 1)) - 1;
         magnitude = magnitude
             .unless(exponent.gt(i64::from(format.bias + reach)), format.overflow() as i64)
             .unless(exponent.le(i64::from(format.bias - reach)), 0);

@@ -16,7 +16,7 @@ pub struct Expr<'b> {
 }
 
 /// The second operand of an operation: a value, or a number that takes the first operand's type.
-pub trait Operand: Copy {
+pub trait IntoExpr: Copy {
     fn like(self, other: Expr) -> Val;
 
     fn factors(self) -> Option<[Val; 2]> {
@@ -24,7 +24,7 @@ pub trait Operand: Copy {
     }
 }
 
-impl Operand for Expr<'_> {
+impl IntoExpr for Expr<'_> {
     fn like(self, _: Expr) -> Val {
         self.val
     }
@@ -34,13 +34,13 @@ impl Operand for Expr<'_> {
     }
 }
 
-impl Operand for f64 {
+impl IntoExpr for f64 {
     fn like(self, other: Expr) -> Val {
         other.b.float(other.scalar(), self)
     }
 }
 
-impl Operand for i64 {
+impl IntoExpr for i64 {
     fn like(self, other: Expr) -> Val {
         other.b.int(other.scalar(), self)
     }
@@ -48,7 +48,7 @@ impl Operand for i64 {
 
 macro_rules! operators {
     ($($trait:ident $method:ident $op:ident),*) => {$(
-        impl<'b, T: Operand> ops::$trait<T> for Expr<'b> {
+        impl<'b, T: IntoExpr> ops::$trait<T> for Expr<'b> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
                 self.binary(Binary::$op, other)
@@ -60,7 +60,7 @@ macro_rules! operators {
 operators!(Div div Div, Shl shl Shl, Shr shr LShr);
 operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
 
-impl<T: Operand> ops::Mul<T> for Expr<'_> {
+impl<T: IntoExpr> ops::Mul<T> for Expr<'_> {
     type Output = Self;
     fn mul(self, other: T) -> Self {
         let factors = self.scalar().is_float().then(|| [self.val, other.like(self)]);
@@ -68,14 +68,14 @@ impl<T: Operand> ops::Mul<T> for Expr<'_> {
     }
 }
 
-impl<T: Operand> ops::Add<T> for Expr<'_> {
+impl<T: IntoExpr> ops::Add<T> for Expr<'_> {
     type Output = Self;
     fn add(self, other: T) -> Self {
         self.sum(Binary::Add, other)
     }
 }
 
-impl<T: Operand> ops::Sub<T> for Expr<'_> {
+impl<T: IntoExpr> ops::Sub<T> for Expr<'_> {
     type Output = Self;
     fn sub(self, other: T) -> Self {
         self.sum(Binary::Sub, other)
@@ -125,7 +125,7 @@ impl<'b> Expr<'b> {
     }
 
     /// A number of this value's type.
-    pub fn constant(self, value: impl Operand) -> Self {
+    pub fn constant(self, value: impl IntoExpr) -> Self {
         self.with(value.like(self))
     }
 
@@ -139,12 +139,12 @@ impl<'b> Expr<'b> {
         self.with(self.b.unary(op, self.val))
     }
 
-    pub fn binary(self, op: Binary, other: impl Operand) -> Self {
+    pub fn binary(self, op: Binary, other: impl IntoExpr) -> Self {
         self.with(self.b.binary(op, self.val, other.like(self)))
     }
 
     /// An addition or a subtraction, fused with the first operand that is a product.
-    fn sum(self, op: Binary, other: impl Operand) -> Self {
+    fn sum(self, op: Binary, other: impl IntoExpr) -> Self {
         let right = other.like(self);
         let signed = |val: Val| if op == Binary::Sub { self.b.unary(Unary::Neg, val) } else { val };
         match (self.factors, other.factors()) {
@@ -156,36 +156,36 @@ impl<'b> Expr<'b> {
         }
     }
 
-    pub fn compare(self, op: Compare, other: impl Operand) -> Self {
+    pub fn compare(self, op: Compare, other: impl IntoExpr) -> Self {
         self.with(self.b.compare(op, self.val, other.like(self)))
     }
 
-    pub fn eq(self, other: impl Operand) -> Self {
+    pub fn eq(self, other: impl IntoExpr) -> Self {
         self.compare(Compare::Eq, other)
     }
 
-    pub fn ne(self, other: impl Operand) -> Self {
+    pub fn ne(self, other: impl IntoExpr) -> Self {
         self.compare(Compare::Ne, other)
     }
 
-    pub fn lt(self, other: impl Operand) -> Self {
+    pub fn lt(self, other: impl IntoExpr) -> Self {
         self.compare(Compare::Lt, other)
     }
 
-    pub fn le(self, other: impl Operand) -> Self {
+    pub fn le(self, other: impl IntoExpr) -> Self {
         self.compare(Compare::Le, other)
     }
 
-    pub fn gt(self, other: impl Operand) -> Self {
+    pub fn gt(self, other: impl IntoExpr) -> Self {
         self.constant(other).lt(self)
     }
 
-    pub fn ge(self, other: impl Operand) -> Self {
+    pub fn ge(self, other: impl IntoExpr) -> Self {
         self.constant(other).le(self)
     }
 
     /// `replacement` where `condition` holds, and this value elsewhere.
-    pub fn unless(self, condition: Self, replacement: impl Operand) -> Self {
+    pub fn unless(self, condition: Self, replacement: impl IntoExpr) -> Self {
         self.with(self.b.select(condition.val, replacement.like(self), self.val))
     }
 
@@ -215,7 +215,7 @@ impl<'b> Expr<'b> {
     }
 
     /// `self * factor + addend`, rounded once.
-    pub fn fma(self, factor: impl Operand, addend: impl Operand) -> Self {
+    pub fn fma(self, factor: impl IntoExpr, addend: impl IntoExpr) -> Self {
         self.with(self.b.fma(self.val, factor.like(self), addend.like(self)))
     }
 

@@ -12,7 +12,8 @@ use super::{Element, Expr, is_narrow_float};
 
 pub(super) fn unary(b: &Builder, op: UnaryOp, element: Element) -> Expr<'_> {
     use UnaryOp::*;
-    let (x, coarse) = (element.expr(b), is_narrow_float(element.dtype));
+    let x = element.expr(b);
+    let coarse = is_narrow_float(element.dtype);
     match op {
         Real => x,
         Imag => x.constant(0.0),
@@ -51,7 +52,8 @@ pub(super) fn unary(b: &Builder, op: UnaryOp, element: Element) -> Expr<'_> {
 }
 
 pub(super) fn binary(b: &Builder, op: BinaryOp, left: Element, right: Element) -> Expr<'_> {
-    let (x, y) = (left.expr(b), right.expr(b));
+    let x = left.expr(b);
+    let y = right.expr(b);
     match op {
         BinaryOp::Add => left.addend(b) + right.addend(b),
         BinaryOp::Subtract => left.addend(b) - right.addend(b),

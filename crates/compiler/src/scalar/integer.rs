@@ -94,7 +94,8 @@ fn multiply_high<'b>(x: Expr<'b>, y: Expr<'b>, dtype: DType) -> Expr<'b> {
         let product = x.cast(extension(dtype), wide) * y.cast(extension(dtype), wide);
         return (product >> i64::from(dtype.bits())).cast(Cast::Unsigned, x.scalar());
     }
-    let (low, high) = (|v: Expr<'b>| v & 0xffff_ffff, |v: Expr<'b>| v >> 32);
+    let low = |v: Expr<'b>| v & 0xffff_ffff;
+    let high = |v: Expr<'b>| v >> 32;
     let first = high(x) * low(y) + high(low(x) * low(y));
     let second = low(x) * high(y) + low(first);
     let product = high(x) * high(y) + high(first) + high(second);
@@ -113,7 +114,8 @@ fn power<'b>(x: Expr<'b>, y: Expr<'b>, dtype: DType) -> Expr<'b> {
     b.repeat_while(
         || get(exponent).ne(0).val,
         || {
-            let (factor, bits) = (get(square), get(exponent));
+            let factor = get(square);
+            let bits = get(exponent);
             b.set(result, (get(result) * factor.unless((bits & 1).eq(0), 1)).val);
             b.set(square, (factor * factor).val);
             b.set(exponent, (bits >> 1).val);

@@ -85,7 +85,8 @@ pub(super) fn round_off(bits: Expr, dropped: u32) -> Expr {
 pub(super) fn round_to_odd(x: Expr) -> Expr {
     let nearest = x.cast(Cast::Signed, Scalar::F32);
     let back = nearest.cast(Cast::Signed, Scalar::F64).abs();
-    let (above, below) = (back.gt(x.abs()), back.lt(x.abs()));
+    let above = back.gt(x.abs());
+    let below = back.lt(x.abs());
     let truncated = nearest.bits() - above.cast(Cast::Unsigned, Scalar::I32);
     (truncated | (above | below).cast(Cast::Unsigned, Scalar::I32)).cast(Cast::Bits, Scalar::F32)
 }

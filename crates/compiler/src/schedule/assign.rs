@@ -84,7 +84,9 @@ impl Classes<'_> {
             return pair[0] == pair[1];
         }
         let small = std::mem::take(&mut self.classes[pair[0]]);
-        small.members.iter().for_each(|&member| self.class_of[member] = pair[1]);
+        for &member in &small.members {
+            self.class_of[member] = pair[1];
+        }
         let large = &mut self.classes[pair[1]];
         large.members.extend(small.members);
         large.ranges.extend(small.ranges);
@@ -163,7 +165,8 @@ impl Heap {
     fn allocate(&mut self, size: u64, alignment: u64) -> u64 {
         let fits = |&&(gap, offset): &&(u64, u64)| offset.next_multiple_of(alignment) + size <= offset + gap;
         let start = self.by_size.range((size, 0)..).take(32).find(fits).map_or(self.gap_before(self.top), |gap| gap.1);
-        let (end, offset) = (start + self.take_gap(start), start.next_multiple_of(alignment));
+        let end = start + self.take_gap(start);
+        let offset = start.next_multiple_of(alignment);
         self.top = self.top.max(offset + size);
         self.free(start, offset - start);
         self.free(offset + size, end.saturating_sub(offset + size));

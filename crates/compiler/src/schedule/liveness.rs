@@ -42,7 +42,9 @@ pub fn analyse<'a>(list: &'a [Command], results: &[ArrayId]) -> Liveness<'a> {
     let mut walk = Walk { ranges: SecondaryMap::new(), live, first_write, results, step: steps.len() };
     walk.list(list);
     let Walk { mut ranges, live, .. } = walk;
-    live.into_iter().for_each(|(id, end)| ranges[id].push(0..end));
+    for (id, end) in live {
+        ranges[id].push(0..end);
+    }
     Liveness { steps, ranges }
 }
 
@@ -50,9 +52,13 @@ fn number<'a>(list: &'a [Command], steps: &mut Vec<&'a Command>) {
     for command in list {
         let nested = command.nested();
         let (before, after) = nested.split_at(usize::from(matches!(command, Command::While { .. })));
-        before.iter().for_each(|inner| number(inner, steps));
+        for inner in before {
+            number(inner, steps);
+        }
         steps.push(command);
-        after.iter().for_each(|inner| number(inner, steps));
+        for inner in after {
+            number(inner, steps);
+        }
     }
 }
 
@@ -91,20 +97,28 @@ impl Walk {
                 Command::While { condition, body, .. } => {
                     self.around_loop(command, &touched);
                     self.list(body);
-                    after.iter().for_each(|&id| self.need(id, 2 * self.step));
+                    for &id in &after {
+                        self.need(id, 2 * self.step);
+                    }
                     self.own_step(command);
                     self.list(condition);
                 }
                 Command::Case { branches, .. } => {
                     let mut before = Vec::new();
                     for branch in branches.iter().rev() {
-                        after.iter().for_each(|&id| self.need(id, 2 * self.step));
+                        for &id in &after {
+                            self.need(id, 2 * self.step);
+                        }
                         self.list(branch);
                         let needed = before.len();
                         before.extend(touched.iter().filter(|id| self.live.contains_key(id)));
-                        before[needed..].iter().for_each(|&id| self.close(id, 2 * self.step));
+                        for &id in &before[needed..] {
+                            self.close(id, 2 * self.step);
+                        }
                     }
-                    before.into_iter().for_each(|id| self.need(id, 2 * self.step));
+                    for id in before {
+                        self.need(id, 2 * self.step);
+                    }
                     self.own_step(command);
                 }
                 _ => self.own_step(command),
@@ -125,15 +139,20 @@ impl Walk {
 
     fn own_step(&mut self, command: &Command) {
         self.step -= 1;
-        let (read, write) = (2 * self.step, 2 * self.step + 1);
+        let read = 2 * self.step;
+        let write = 2 * self.step + 1;
         let accesses = command.accesses();
         // Several parts of a launch may write one array, which gets one range.
-        accesses.iter().filter(|access| access.1).for_each(|&(id, _)| self.need(id, write + 1));
+        for &(id, _) in accesses.iter().filter(|access| access.1) {
+            self.need(id, write + 1);
+        }
         for &(id, _) in accesses.iter().filter(|access| access.1) {
             if !matches!(command, Command::Launch(_)) || self.first_write[&id] == self.step {
                 self.close(id, write);
             }
         }
-        accesses.iter().filter(|access| !access.1).for_each(|&(id, _)| self.need(id, read + 1));
+        for &(id, _) in accesses.iter().filter(|access| !access.1) {
+            self.need(id, read + 1);
+        }
     }
 }

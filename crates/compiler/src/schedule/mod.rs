@@ -26,7 +26,8 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    fn named_kernels(&self) -> impl Iterator<Item = (&str, &kernel::Kernel)> {
+    /// Each distinct kernel that was written, with the symbol that it first went into.
+    pub fn named_kernels(&self) -> impl Iterator<Item = (&str, &kernel::Kernel)> {
         self.kernel_ir.iter().map(|(number, kernel)| (&*self.schedule.kernels[*number as usize].symbol, &**kernel))
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::error::{Result, ensure};
 
-const LONGEST_NAME: usize = 256;
+const MAX_NAME: usize = 256;
 
 pub(super) struct Schema {
     /// For VHLO, the name of the StableHLO operation; a version that is unknown keeps its own.
@@ -20,7 +20,7 @@ pub(super) struct Property {
 
 impl Schema {
     pub fn new(dialect: &str, name: &str) -> Result<Self> {
-        ensure!(dialect.len() + name.len() <= LONGEST_NAME, "an operation's name has over {LONGEST_NAME} bytes");
+        ensure!(dialect.len() + name.len() <= MAX_NAME, "an operation's name has over {MAX_NAME} bytes");
         let names = match (dialect, name) {
             ("vhlo", _) => vhlo(name),
             ("sdy", _) => shardy(name),

@@ -1,6 +1,6 @@
 //! Products, convolutions and Fourier transforms.
 
-use ir::{Builder, Convolution, ConvolutionDims, DType, Dims, DotDims, FactorPrecision, FftKind, Op, Shape, Value};
+use ir::{Builder, Convolution, ConvolutionDims, DType, Dims, DotDims, FftKind, Op, OperandPrecision, Shape, Value};
 
 use super::Site;
 use super::combining::window;
@@ -37,7 +37,7 @@ pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
         rhs_batch: attributes.dims("rhs_batching_dimensions")?,
         lhs_contracting: attributes.dims("lhs_contracting_dimensions")?,
         rhs_contracting: attributes.dims("rhs_contracting_dimensions")?,
-        precision: FactorPrecision::Full,
+        precision: OperandPrecision::Full,
     };
     if site.op.kind() == "dot" {
         dims.lhs_contracting = Dims::from_elem(b.ty(factors[0]).rank().saturating_sub(1), 1);
@@ -52,7 +52,7 @@ pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
     {
         match *lhs {
             Type::Element(dtype @ (DType::BF16 | DType::F16)) => factors = factors.map(|x| b.convert(x, dtype)),
-            _ if *lhs == Type::TF32 => dims.precision = FactorPrecision::Tf32,
+            _ if *lhs == Type::TF32 => dims.precision = OperandPrecision::Tf32,
             _ => {}
         }
     }

@@ -20,7 +20,7 @@ impl Signature<'_> {
 
     pub(super) fn dot(&self, dims: &DotDims) -> Verdict<TensorType> {
         let [lhs, rhs] = self.exactly()?;
-        require!(lhs.dtype == rhs.dtype, "the factors must be of one element type");
+        require!(lhs.dtype == rhs.dtype, "the operands must be of one element type");
         let free = |ty: &TensorType, batch: &[usize], contracting: &[usize]| {
             let bound = [batch, contracting].concat();
             check_dims(&bound, ty.rank()).map(|()| extents(ty, &other_dims(ty.rank(), &bound)))

@@ -71,7 +71,7 @@ impl Signature<'_> {
     }
 
     pub(super) fn attention(&self, score: &Graph) -> Verdict<TensorType> {
-        let [queries, keys, values, extras @ ..] = self.operands else { return Err("it takes three factors".into()) };
+        let [queries, keys, values, extras @ ..] = self.operands else { return Err("it takes three operands".into()) };
         let (&[b, q, d], &[_, s, e]) = (&queries.shape[..], &values.shape[..]) else {
             return Err("it takes batches of matrices".into());
         };

@@ -66,7 +66,8 @@ impl Builder {
 
     /// The smaller of two indices.
     pub fn min_index(&self, a: impl Into<Index>, b: impl Into<Index>) -> Index {
-        let (a, b) = (a.into(), b.into());
+        let a = a.into();
+        let b = b.into();
         if a.max() <= b.min() || b.max() <= a.min() {
             return if a.max() <= b.min() { a } else { b };
         }

@@ -17,7 +17,7 @@ impl Builder {
         self.by_words(value, |word| self.effect(Op::Shuffle(word, lane), Scalar::I32))
     }
 
-    /// `c + a * b` on the matrix unit, with each lane's share of the factors packed in `I32`s.
+    /// `c + a * b` on the matrix unit, with each lane's share of the operands packed in `I32`s.
     pub fn matrix(&self, instruction: &'static MatrixInstruction, a: Val, b: Val, c: Val) -> Val {
         self.effect(Op::Matrix(instruction, a, b, c), self.ty(c))
     }

@@ -73,7 +73,8 @@ impl Builder {
         meanwhile();
         let State { kernel, open, .. } = &mut *self.state.borrow_mut();
         let block = &mut open.last_mut().expect("the outermost block is open").1;
-        let (later, mut early) = (block.split_off(middle), block.split_off(start));
+        let later = block.split_off(middle);
+        let mut early = block.split_off(start);
         let postponed = prune::take_postponable(&mut early, &later, &kernel.values);
         block.extend(early.into_iter().chain([Stmt::Pin]).chain(later).chain([Stmt::Pin]).chain(postponed));
         fetched

@@ -35,16 +35,16 @@ pub struct Builder {
     state: RefCell<State>,
     thread: Index,
     workgroup: Index,
-    /// In a grid too large for one dispatch, each workgroup takes several turns: `(counter, count, in range)`.
-    turns: Option<(Val, Val, Val)>,
+    /// In a grid too large for one dispatch, each workgroup loops over several: `(counter, count, in range)`.
+    iterations: Option<(Val, Val, Val)>,
 }
 
 /// The grid.
 impl Builder {
     pub fn new(workgroups: u64, threads: u32) -> Self {
         assert!(workgroups > 0 && threads > 0, "a kernel has an empty grid");
-        let turns = workgroups.div_ceil(MAX_WORK_ITEMS / u64::from(threads));
-        let launched = workgroups.div_ceil(turns);
+        let iterations = workgroups.div_ceil(MAX_WORK_ITEMS / u64::from(threads));
+        let launched = workgroups.div_ceil(iterations);
         let state = State {
             kernel: Kernel { threads, workgroups: launched as u32, ..Kernel::default() },
             open: vec![(0, Block::new())],
@@ -53,15 +53,15 @@ impl Builder {
             known: FxHashMap::default(),
         };
         let mut b =
-            Builder { state: RefCell::new(state), thread: Index::zero(), workgroup: Index::zero(), turns: None };
+            Builder { state: RefCell::new(state), thread: Index::zero(), workgroup: Index::zero(), iterations: None };
         b.workgroup = Index::symbol(b.pure(Op::Workgroup, Scalar::I32), 0, launched as i64 - 1);
         b.thread = Index::symbol(b.pure(Op::Thread, Scalar::I32), 0, i64::from(threads) - 1);
-        if turns > 1 {
-            let count = b.value(turns);
+        if iterations > 1 {
+            let count = b.value(iterations);
             b.open();
             let counter = b.detached(Op::Counter, b.ty(count));
-            let workgroup = Index::symbol(counter, 0, turns as i64 - 1) * launched + &b.workgroup;
-            b.turns = Some((counter, count, b.less(&workgroup, workgroups)));
+            let workgroup = Index::symbol(counter, 0, iterations as i64 - 1) * launched + &b.workgroup;
+            b.iterations = Some((counter, count, b.less(&workgroup, workgroups)));
             b.open();
             b.workgroup = Index::symbol(b.value(workgroup), 0, workgroups as i64 - 1);
         }
@@ -69,7 +69,7 @@ impl Builder {
     }
 
     pub fn finish(self) -> Kernel {
-        if let Some((counter, count, condition)) = self.turns {
+        if let Some((counter, count, condition)) = self.iterations {
             if self.state.borrow().kernel.shared_bytes() > 0 {
                 self.barrier();
             }

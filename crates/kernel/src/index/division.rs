@@ -10,7 +10,8 @@ pub(super) fn gcd(a: i64, b: i64) -> i64 {
 impl Index {
     /// `(whole, rest)` with `self == whole * divisor + rest`, where `rest` starts in `0..divisor`.
     fn split(&self, divisor: i64) -> (Index, Index) {
-        let (mut whole, mut rest) = (Terms::new(), Terms::new());
+        let mut whole = Terms::new();
+        let mut rest = Terms::new();
         for (atom, factor) in self.terms() {
             match factor % divisor {
                 0 => whole.push((atom.clone(), factor / divisor)),
@@ -113,7 +114,8 @@ impl Index {
             if !self.terms().iter().any(|(_, other)| other % unit == 0) {
                 continue;
             }
-            let (digit, above) = (Index::atom(atom.clone()), x.quotient(*modulus));
+            let digit = Index::atom(atom.clone());
+            let above = x.quotient(*modulus);
             let others = self.plus_multiple(&digit, -factor);
             if others.contains_multiple(&above, unit) {
                 return others.plus_multiple(&above, -unit).plus_multiple(x, *factor).recombined();

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Index;
 
-const MOST_ENTRIES: usize = 1 << 12;
+const MAX_ENTRIES: usize = 1 << 12;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Question {
@@ -24,7 +24,7 @@ pub(super) fn remembered(index: &Index, question: Question, answer: impl FnOnce(
     ANSWERS.with_borrow(|answers| answers.get(&key).cloned()).unwrap_or_else(|| {
         let answer = answer();
         ANSWERS.with_borrow_mut(|answers| {
-            if answers.len() == MOST_ENTRIES {
+            if answers.len() == MAX_ENTRIES {
                 answers.clear();
             }
             answers.insert(key, answer.clone());

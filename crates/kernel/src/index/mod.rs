@@ -93,7 +93,8 @@ impl Index {
     }
 
     fn from_sorted(terms: Terms, constant: i64) -> Index {
-        let (mut min, mut max) = (constant, constant);
+        let mut min = constant;
+        let mut max = constant;
         for (atom, factor) in &terms {
             let (low, high) = atom.bounds();
             let (low, high) = if *factor < 0 { (high, low) } else { (low, high) };

@@ -106,7 +106,8 @@ proptest! {
 #[test]
 fn the_elements_of_one_thread_share_all_but_the_last_coordinate() {
     let first = (symbol(0, 1000) * 256 + symbol(1, 256)) * 4;
-    let (a, b) = (delinearize(&first, &[100, 30, 12]), delinearize(&(first + 3), &[100, 30, 12]));
+    let a = delinearize(&first, &[100, 30, 12]);
+    let b = delinearize(&(first + 3), &[100, 30, 12]);
     assert_eq!(a[..2], b[..2]);
     assert_eq!((&b[2] - &a[2]).as_constant(), Some(3));
     assert_eq!(a[2].stride(), 4);

@@ -157,7 +157,8 @@ impl Dialect for Amdgpu {
                 return self.shuffle(out, x, &partner);
             }
         };
-        let (every_row, zero_if_absent) = (int(0xf), Operand { ty: Scalar::Bool.into(), name: "true".into() });
+        let every_row = int(0xf);
+        let zero_if_absent = Operand { ty: Scalar::Bool.into(), name: "true".into() };
         out.overloaded("amdgcn.update.dpp", &[&int(0), x, &int(control), &every_row, &every_row, &zero_if_absent])
     }
 
@@ -170,16 +171,19 @@ impl Dialect for Amdgpu {
     }
 
     fn matrix(&self, out: &mut Printer, instruction: &MatrixInstruction, [a, b, c]: [Operand; 3]) -> Operand {
-        let (factor, sum, name) = (instruction.operand_type, c.ty, instruction.intrinsic);
-        let [a, b] = [a, b].map(|x| format!("{factor} {}", out.untyped(format_args!("bitcast {x} to {factor}"))));
+        let fragment = instruction.operand_type;
+        let sum = c.ty;
+        let name = instruction.intrinsic;
+        let [a, b] = [a, b].map(|x| format!("{fragment} {}", out.untyped(format_args!("bitcast {x} to {fragment}"))));
         let (types, arguments) = match instruction.call {
             Call::Mfma => {
-                (format!("{factor}, {factor}, {sum}, i32, i32, i32"), format!("{a}, {b}, {c}, i32 0, i32 0, i32 0"))
+                (format!("{fragment}, {fragment}, {sum}, i32, i32, i32"), format!("{a}, {b}, {c}, i32 0, i32 0, i32 0"))
             }
-            Call::Wmma => (format!("{factor}, {factor}, {sum}"), format!("{a}, {b}, {c}")),
-            Call::WmmaInteger => {
-                (format!("i1, {factor}, i1, {factor}, {sum}, i1"), format!("i1 true, {a}, i1 true, {b}, {c}, i1 false"))
-            }
+            Call::Wmma => (format!("{fragment}, {fragment}, {sum}"), format!("{a}, {b}, {c}")),
+            Call::WmmaInteger => (
+                format!("i1, {fragment}, i1, {fragment}, {sum}, i1"),
+                format!("i1 true, {a}, i1 true, {b}, {c}, i1 false"),
+            ),
             Call::MmaSync => unreachable!("{name} is not AMD's"),
         };
         out.declare(format_args!("{sum} @llvm.{name}({types})"));

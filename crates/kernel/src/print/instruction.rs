@@ -35,7 +35,8 @@ impl Printer<'_> {
             Op::Index(index) => self.index(index, ty.scalar),
             Op::NonNegative(index) => {
                 // Compares the variable part, which neighbouring conditions share, with a constant.
-                let (variable, constant) = (index.variable_part(), index.offset());
+                let variable = index.variable_part();
+                let constant = index.offset();
                 let (variable, test, bound) = match index.terms()[0].1 < 0 {
                     true => (-variable, "sle", constant),
                     false => (variable, "sge", -constant),
@@ -47,7 +48,8 @@ impl Printer<'_> {
             Op::Binary(op, x, y) => self.binary(*op, &self.operand(*x), &self.operand(*y)),
             Op::Fma(a, b, c) => self.overloaded("fma", &[a, b, c].map(|x| self.operand(*x)).each_ref()),
             Op::Compare(op, x, y) => {
-                let (x, y) = (self.operand(*x), self.operand(*y));
+                let x = self.operand(*x);
+                let y = self.operand(*y);
                 let test = match (op, x.ty.scalar.is_float()) {
                     (Compare::Eq, true) => "fcmp oeq",
                     (Compare::Ne, true) => "fcmp une",
@@ -100,7 +102,8 @@ impl Printer<'_> {
                     Atomic::Xor => "xor",
                     Atomic::Exchange => "xchg",
                 };
-                let (x, (pointer, scope, tail)) = (self.operand(*x), self.atomic_access(access));
+                let x = self.operand(*x);
+                let (pointer, scope, tail) = self.atomic_access(access);
                 self.define(ty, format_args!("atomicrmw {op} {pointer}, {x} {scope} monotonic, {tail}"))
             }
             Op::ShuffleXor(x, bits) => self.dialect.shuffle_xor(self, &self.operand(*x), *bits),
@@ -175,7 +178,8 @@ impl Printer<'_> {
     }
 
     fn cast(&mut self, op: Cast, x: &Operand, to: Type) -> Operand {
-        let (from, signed) = (x.ty.scalar, op == Cast::Signed);
+        let from = x.ty.scalar;
+        let signed = op == Cast::Signed;
         let widens = from.bits() < to.scalar.bits();
         let instruction = match (from.is_float(), to.scalar.is_float()) {
             _ if x.ty == to => return x.clone(),

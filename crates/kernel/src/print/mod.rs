@@ -185,7 +185,8 @@ impl<'a> Printer<'a> {
 
     /// Prints code that runs only where `condition` holds. Gives its result and the basic block that it ends in.
     fn guarded<T>(&mut self, condition: &Operand, print: impl FnOnce(&mut Self) -> T) -> (T, String) {
-        let (then, done) = (self.fresh("then"), self.fresh("done"));
+        let then = self.fresh("then");
+        let done = self.fresh("done");
         self.line(format_args!("br {condition}, label %{then}, label %{done}"));
         self.begin(&then);
         let result = (self.scoped(print), self.label.clone());
@@ -210,9 +211,13 @@ impl<'a> Printer<'a> {
             // Neighbouring stores under one mask share a branch.
             let run;
             (run, rest) = rest.split_at(rest.iter().take_while(|s| store_mask(s) == Some(mask) || packs(s)).count());
-            run.iter().filter(|stmt| packs(stmt)).for_each(|stmt| self.statement(stmt));
+            for stmt in run.iter().filter(|stmt| packs(stmt)) {
+                self.statement(stmt);
+            }
             self.guarded(&self.operand(mask), |out| {
-                run.iter().filter(|stmt| !packs(stmt)).for_each(|stmt| out.statement(stmt));
+                for stmt in run.iter().filter(|stmt| !packs(stmt)) {
+                    out.statement(stmt);
+                }
             });
         }
     }
@@ -221,11 +226,13 @@ impl<'a> Printer<'a> {
         match stmt {
             Stmt::Define(value) => self.values[value.index()] = Some(self.instruction(&self.kernel.values[*value])),
             Stmt::Set(var, value) => {
-                let (value, space) = (self.operand(*value), self.dialect.private_space());
+                let value = self.operand(*value);
+                let space = self.dialect.private_space();
                 self.line(format_args!("store {value}, ptr addrspace({space}) %{var}"));
             }
             Stmt::Store(access, value) => {
-                let (value, pointer) = (self.operand(*value), self.pointer(access));
+                let value = self.operand(*value);
+                let pointer = self.pointer(access);
                 self.line(format_args!("store {value}, {pointer}, align {}", value.ty.alignment()));
             }
             Stmt::Barrier => self.dialect.barrier(self),
@@ -262,7 +269,9 @@ impl<'a> Printer<'a> {
 
     fn counted_loop(&mut self, counter: Val, count: Val, body: &Block) {
         let [top, latch, done] = ["for", "latch", "done"].map(|prefix| self.fresh(prefix));
-        let (count, next, before) = (self.operand(count), self.fresh("%next"), self.label.clone());
+        let count = self.operand(count);
+        let next = self.fresh("%next");
+        let before = self.label.clone();
         let ty = count.ty;
         let enters = self.define(Scalar::Bool, format_args!("icmp sgt {count}, 0"));
         self.line(format_args!("br {enters}, label %{top}, label %{done}"));

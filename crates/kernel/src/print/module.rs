@@ -24,7 +24,8 @@ fn pieces(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect, is_p
         printer.line(format_args!("%{var} = alloca {ty}, addrspace({})", dialect.private_space()));
     }
     printer.block(&kernel.body);
-    let (mut shared, mut parameters) = (String::new(), Vec::new());
+    let mut shared = String::new();
+    let mut parameters = Vec::new();
     for (id, memory) in &kernel.memories {
         let alone = if overlapping.contains(&id) { "" } else { " noalias" };
         match memory.space {
@@ -43,7 +44,9 @@ fn pieces(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect, is_p
 fn module(kernel: &Kernel, pieces: Pieces, dialect: &dyn Dialect) -> String {
     let Pieces { shared, parameters, body, declarations } = pieces;
     let (attributes, trailer) = dialect.attributes(kernel);
-    let (preamble, convention, parameters) = (dialect.preamble(), dialect.calling_convention(), parameters.join(", "));
+    let preamble = dialect.preamble();
+    let convention = dialect.calling_convention();
+    let parameters = parameters.join(", ");
     let declarations: String = declarations.into_iter().collect();
     format!(
         "{preamble}{shared}define {convention} void @{NAME}({parameters}) {attributes} {{\nentry:\n{body}  ret void\n}}\n\
@@ -127,9 +130,12 @@ pub fn llvm_horizontal(parts: &[(&Kernel, Vec<MemoryId>)], dialect: &dyn Dialect
     let whole = Kernel { threads: parts[0].0.threads, ..Kernel::default() };
     let mut out = Printer::new(&whole, dialect, false);
     let workgroup = dialect.workgroup(&mut out);
-    let (mut functions, mut first_workgroup, mut first_argument) = (String::new(), 0, 0);
+    let mut functions = String::new();
+    let mut first_workgroup = 0;
+    let mut first_argument = 0;
     for (class, ((part, workgroups), members)) in classes.iter().enumerate() {
-        let (name, count) = (format!("{NAME}_part{class}"), part.parameters.len());
+        let name = format!("{NAME}_part{class}");
+        let count = part.parameters.len();
         functions += &function(&name, part);
 
         let span = workgroups * members.len() as u32;
@@ -159,7 +165,8 @@ fn arguments(out: &mut Printer, member: &Operand, members: usize, first: usize, 
         };
         return (first..first + count).map(load).collect();
     }
-    let (labels, done): (Vec<String>, _) = ((0..members).map(|_| out.fresh("member")).collect(), out.fresh("done"));
+    let labels: Vec<String> = (0..members).map(|_| out.fresh("member")).collect();
+    let done = out.fresh("done");
     let cases: String = (1..members).map(|number| format!(" i32 {number}, label %{}", labels[number])).collect();
     out.line(format_args!("switch {member}, label %{} [{cases} ]", labels[0]));
     for label in &labels {

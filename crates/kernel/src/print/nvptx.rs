@@ -83,14 +83,17 @@ impl Dialect for Nvptx {
     }
 
     fn matrix(&self, out: &mut Printer, instruction: &MatrixInstruction, [a, b, c]: [Operand; 3]) -> Operand {
-        let (factor, sum, name) = (instruction.operand_type, Type::from(c.ty.scalar), instruction.intrinsic);
-        let (mut types, mut arguments) = (Vec::new(), Vec::new());
+        let fragment = instruction.operand_type;
+        let sum = Type::from(c.ty.scalar);
+        let name = instruction.intrinsic;
+        let mut types = Vec::new();
+        let mut arguments = Vec::new();
         // The words of `a` come from two reads. Unless they are new values, the assembler gathers them for every use.
         let zero = out.call(Scalar::I32, "llvm.nvvm.read.ptx.sreg.ctaid.y", &[]).name;
         let a = lanes(out, &a).iter().map(|word| out.define(word.ty, format_args!("add {word}, {zero}"))).collect();
         for word in [a, lanes(out, &b)].concat() {
-            types.push(factor.to_owned());
-            arguments.push(format!("{factor} {}", out.untyped(format_args!("bitcast {word} to {factor}"))));
+            types.push(fragment.to_owned());
+            arguments.push(format!("{fragment} {}", out.untyped(format_args!("bitcast {word} to {fragment}"))));
         }
         for lane in lanes(out, &c) {
             types.push(sum.to_string());

@@ -6,7 +6,7 @@ use crate::{Access, Atomic, Binary, Cast, Compare, Index, Inst, Kernel, Op, Scal
 
 /// The scalars that an operation takes.
 #[derive(Clone, Copy)]
-enum Class {
+enum TypeClass {
     Any,
     /// With `Bool`, which is an integer of one bit.
     Integer,
@@ -23,13 +23,13 @@ fn expect(actual: Type, expected: impl Into<Type>) -> Result<(), String> {
     Ok(())
 }
 
-fn expect_class(ty: Type, class: Class) -> Result<(), String> {
+fn expect_class(ty: Type, class: TypeClass) -> Result<(), String> {
     let (belongs, name) = match class {
-        Class::Any => (true, "a scalar"),
-        Class::Integer => (!ty.scalar.is_float(), "an integer"),
-        Class::Float => (ty.scalar.is_float(), "a float"),
-        Class::Address => (matches!(ty.scalar, Scalar::I32 | Scalar::I64), "i32 or i64"),
-        Class::WideFloat => (matches!(ty.scalar, Scalar::F32 | Scalar::F64), "f32 or f64"),
+        TypeClass::Any => (true, "a scalar"),
+        TypeClass::Integer => (!ty.scalar.is_float(), "an integer"),
+        TypeClass::Float => (ty.scalar.is_float(), "a float"),
+        TypeClass::Address => (matches!(ty.scalar, Scalar::I32 | Scalar::I64), "i32 or i64"),
+        TypeClass::WideFloat => (matches!(ty.scalar, Scalar::F32 | Scalar::F64), "f32 or f64"),
     };
     require!(belongs && ty.lanes == 1, "{} stands where {name} must", type_name(ty));
     Ok(())
@@ -48,7 +48,7 @@ pub(super) fn check(kernel: &Kernel, stmt: &Stmt) -> Result<(), String> {
         Stmt::If { condition, .. } | Stmt::While { condition, .. } => expect(ty(condition), Scalar::Bool),
         Stmt::For { counter, count, .. } => {
             require!(kernel.values[*counter].op == Op::Counter, "what it counts with is no counter");
-            expect_class(ty(count), Class::Address)?;
+            expect_class(ty(count), TypeClass::Address)?;
             expect(ty(counter), ty(count))
         }
     }
@@ -58,7 +58,7 @@ fn check_index(kernel: &Kernel, index: &Index) -> Result<(), String> {
     let mut outcome = Ok(());
     index.each_symbol(&mut |value| {
         if outcome.is_ok() {
-            outcome = expect_class(kernel.values[value].ty, Class::Address);
+            outcome = expect_class(kernel.values[value].ty, TypeClass::Address);
         }
     });
     outcome
@@ -83,29 +83,29 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
         Op::Thread | Op::Workgroup => expect(result, Scalar::I32),
         Op::Index(index) => {
             check_index(kernel, index)?;
-            expect_class(result, Class::Address)
+            expect_class(result, TypeClass::Address)
         }
         Op::NonNegative(index) => {
             check_index(kernel, index)?;
             expect(result, Scalar::Bool)
         }
-        Op::Unary(Unary::LeadingZeros | Unary::PopCount, a) => arithmetic(Class::Integer, &[*a]),
+        Op::Unary(Unary::LeadingZeros | Unary::PopCount, a) => arithmetic(TypeClass::Integer, &[*a]),
         Op::Unary(Unary::ApproxRcp | Unary::ApproxExp2 | Unary::ApproxLog2, a) => {
             expect(result, Scalar::F32)?;
             expect(ty(a), result)
         }
-        Op::Unary(_, a) => arithmetic(Class::Float, &[*a]),
+        Op::Unary(_, a) => arithmetic(TypeClass::Float, &[*a]),
         Op::Binary(Binary::Ldexp, a, exponent) => {
             expect(ty(exponent), Scalar::I32)?;
-            arithmetic(Class::Float, &[*a])
+            arithmetic(TypeClass::Float, &[*a])
         }
         Op::Binary(op, a, b) => arithmetic(class_of_binary(*op), &[*a, *b]),
-        Op::Fma(a, b, c) => arithmetic(Class::Float, &[*a, *b, *c]),
+        Op::Fma(a, b, c) => arithmetic(TypeClass::Float, &[*a, *b, *c]),
         Op::Compare(op, a, b) => {
             let class = match op {
-                Compare::Eq | Compare::Ne | Compare::Lt | Compare::Le => Class::Any,
-                Compare::ULt | Compare::ULe => Class::Integer,
-                Compare::Unordered => Class::Float,
+                Compare::Eq | Compare::Ne | Compare::Lt | Compare::Le => TypeClass::Any,
+                Compare::ULt | Compare::ULe => TypeClass::Integer,
+                Compare::Unordered => TypeClass::Float,
             };
             expect_class(ty(a), class)?;
             expect(ty(b), ty(a))?;
@@ -121,7 +121,7 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
             Ok(())
         }
         Op::Cast(_, a) => expect(result, result.scalar.vector(ty(a).lanes)),
-        Op::Library(_, arguments) => arithmetic(Class::WideFloat, arguments),
+        Op::Library(_, arguments) => arithmetic(TypeClass::WideFloat, arguments),
         Op::Vector(lanes) => {
             expect(result, result.scalar.vector(lanes.len() as u32))?;
             all(lanes, result.scalar.into())
@@ -135,7 +135,10 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
         Op::Atomic(op, access, a) => {
             require!(access.mask.is_none(), "an atomic has no mask");
             check_access(kernel, access, result)?;
-            arithmetic(if matches!(op, Atomic::Add | Atomic::Exchange) { Class::Any } else { Class::Integer }, &[*a])
+            arithmetic(
+                if matches!(op, Atomic::Add | Atomic::Exchange) { TypeClass::Any } else { TypeClass::Integer },
+                &[*a],
+            )
         }
         Op::ShuffleXor(a, _) => {
             expect(result, Scalar::I32)?;
@@ -153,11 +156,13 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
     }
 }
 
-fn class_of_binary(op: Binary) -> Class {
+fn class_of_binary(op: Binary) -> TypeClass {
     use Binary::*;
     match op {
-        Add | Sub | Mul => Class::Any,
-        SDiv | UDiv | SRem | URem | And | Or | Xor | Shl | LShr | AShr | SMin | SMax | UMin | UMax => Class::Integer,
-        _ => Class::Float,
+        Add | Sub | Mul => TypeClass::Any,
+        SDiv | UDiv | SRem | URem | And | Or | Xor | Shl | LShr | AShr | SMin | SMax | UMin | UMax => {
+            TypeClass::Integer
+        }
+        _ => TypeClass::Float,
     }
 }

@@ -137,7 +137,8 @@ impl Allocator {
         stats.bytes_in_use += block.size;
         stats.peak_bytes_in_use = stats.peak_bytes_in_use.max(stats.bytes_in_use);
         stats.largest_allocation = stats.largest_allocation.max(block.size);
-        let (address, previous_use) = (pool.storage(block).address().offset(block.offset), pool.last_use(block));
+        let address = pool.storage(block).address().offset(block.offset);
+        let previous_use = pool.last_use(block);
         Some(Allocation { address, previous_use, owner: Some((Arc::clone(self), block)) })
     }
 
@@ -228,15 +229,19 @@ impl Allocator {
     }
 
     fn exhausted(&self, size: u64) -> Error {
-        let (stats, device) = (self.stats(), self.queue.device());
-        let (asked, in_use, id) = (Bytes(size), Bytes(stats.bytes_in_use), device.ordinal());
+        let stats = self.stats();
+        let device = self.queue.device();
+        let asked = Bytes(size);
+        let in_use = Bytes(stats.bytes_in_use);
+        let id = device.ordinal();
         if self.policy.space == Space::Pinned {
             return Error::OutOfMemory(format!(
                 "Out of pinned host memory for device {id}: asked for {asked}, with {in_use} in use"
             ));
         }
         let growth = device.free_bytes().unwrap_or(u64::MAX).min(stats.limit - stats.pool_bytes);
-        let (free, limit) = (Bytes(growth + stats.pool_bytes - stats.bytes_in_use), Bytes(stats.limit));
+        let free = Bytes(growth + stats.pool_bytes - stats.bytes_in_use);
+        let limit = Bytes(stats.limit);
         let mut message = format!(
             "Out of memory on device {id}: asked for {asked}, with {in_use} in use and {free} free of a limit of {limit}"
         );

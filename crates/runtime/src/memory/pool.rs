@@ -257,7 +257,8 @@ mod tests {
         let [first, second, _kept] = [1024; 3].map(|size| allocate(&mut pool, size));
         pool.give_back(first, 9);
         pool.give_back(second, 4);
-        let (both, fresh) = (allocate(&mut pool, 2048), allocate(&mut pool, 8 * MIB));
+        let both = allocate(&mut pool, 2048);
+        let fresh = allocate(&mut pool, 8 * MIB);
         assert_eq!((both.offset, pool.last_use(both), pool.last_use(fresh)), (first.offset, 9, 0));
     }
 
@@ -266,7 +267,9 @@ mod tests {
         let mut pool = Pool::new(Packing::Arena);
         pool.add(0, 9 * MIB, 9 * MIB);
         let [first, second, third] = [3 * MIB; 3].map(|size| pool.take(size).unwrap());
-        [first, third].into_iter().for_each(|block| pool.give_back(block, 0));
+        for block in [first, third] {
+            pool.give_back(block, 0);
+        }
         assert_eq!(pool.take(4 * MIB), None);
         pool.give_back(second, 0);
         assert!(pool.drain().is_empty());
@@ -274,34 +277,36 @@ mod tests {
     }
 
     proptest! {
-        /// Each step allocates a size and may free an earlier block.
-        #[test]
-        fn blocks_stay_apart_a_repeat_needs_no_more_and_all_goes_back(
-            packing in prop_oneof![Just(Packing::within(u64::MAX)), Just(Packing::Exact)],
-            steps in prop::collection::vec((0..23u32, 1..=4u64, any::<Option<prop::sample::Index>>()), 1..40),
-        ) {
-            let mut pool = Pool::new(packing);
-            let mut held = Vec::new();
-            for _ in 0..4 {
-                let mut live = Vec::<Block>::new();
-                for (scale, factor, freed) in &steps {
-                    let block = allocate(&mut pool, factor << scale);
-                    prop_assert!(block.size >= factor << scale && block.offset.is_multiple_of(GRANULE));
-                    prop_assert!(block.offset + block.size <= *pool.storage(block));
-                    for other in live.iter().filter(|other| other.segment == block.segment) {
-                        prop_assert!(other.offset + other.size <= block.offset || block.offset + block.size <= other.offset);
+            /// Each step allocates a size and may free an earlier block.
+            #[test]
+            fn blocks_stay_apart_a_repeat_needs_no_more_and_all_goes_back(
+                packing in prop_oneof![Just(Packing::within(u64::MAX)), Just(Packing::Exact)],
+                steps in prop::collection::vec((0..23u32, 1..=4u64, any::<Option<prop::sample::Index>>()), 1..40),
+            ) {
+                let mut pool = Pool::new(packing);
+                let mut held = Vec::new();
+                for _ in 0..4 {
+                    let mut live = Vec::<Block>::new();
+                    for (scale, factor, freed) in &steps {
+                        let block = allocate(&mut pool, factor << scale);
+                        prop_assert!(block.size >= factor << scale && block.offset.is_multiple_of(GRANULE));
+                        prop_assert!(block.offset + block.size <= *pool.storage(block));
+                        for other in live.iter().filter(|other| other.segment == block.segment) {
+                            prop_assert!(other.offset + other.size <= block.offset || block.offset + block.size <= other.offset);
+                        }
+                        live.push(block);
+                        if let Some(freed) = freed {
+                            pool.give_back(live.swap_remove(freed.index(live.len())), 0);
+                        }
                     }
-                    live.push(block);
-                    if let Some(freed) = freed {
-                        pool.give_back(live.swap_remove(freed.index(live.len())), 0);
-                    }
-                }
-                live.into_iter().for_each(|block| pool.give_back(block, 0));
-                held.push(pool.held());
-            }
-            prop_assert_eq!(held[2], held[3]);
-            prop_assert_eq!(pool.drain().iter().sum::<u64>(), held[3]);
-            prop_assert_eq!(pool.held(), 0);
-        }
+                    for block in live {
+    pool.give_back(block, 0);
     }
+                    held.push(pool.held());
+                }
+                prop_assert_eq!(held[2], held[3]);
+                prop_assert_eq!(pool.drain().iter().sum::<u64>(), held[3]);
+                prop_assert_eq!(pool.held(), 0);
+            }
+        }
 }

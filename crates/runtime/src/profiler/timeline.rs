@@ -92,7 +92,8 @@ impl Timeline {
         let stream = hip::Stream::new(device.hip())?;
         // The event's time lies between the two readings of the clock, and a busy host may be late for the second.
         let try_once = || -> hip::Result<_> {
-            let (before, event) = (SystemTime::now(), timestamp(&stream)?);
+            let before = SystemTime::now();
+            let event = timestamp(&stream)?;
             event.synchronize()?;
             Ok((before.elapsed().unwrap_or_default(), before, event))
         };

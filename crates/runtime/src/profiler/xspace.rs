@@ -107,8 +107,10 @@ pub(super) fn encode(timelines: &[Timeline]) -> Vec<u8> {
 }
 
 fn plane(timeline: &Timeline) -> Plane {
-    let (mut event_names, mut stat_names) = (Names::default(), Names::default());
-    let (device, properties) = (&timeline.device, timeline.device.properties());
+    let mut event_names = Names::default();
+    let mut stat_names = Names::default();
+    let device = &timeline.device;
+    let properties = timeline.device.properties();
     let stats = vec![
         stat_names.text("device_vendor", "AMD"),
         stat_names.text("gpu_device_name", &properties.name),
@@ -131,7 +133,8 @@ fn plane(timeline: &Timeline) -> Plane {
     let picoseconds = |time: Duration| time.as_nanos() as i64 * 1000;
     let timestamp_ns = timeline.origin.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
     let lines = (0..timeline.streams.len()).map(|stream| {
-        let (mut events, mut kinds) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut kinds = Vec::new();
         for span in timeline.spans.iter().filter(|span| span.stream == stream) {
             let (subject, _) = subjects[span.subject];
             let kind = if subject.is_kernel { "Compute" } else { &subject.name };
@@ -139,7 +142,8 @@ fn plane(timeline: &Timeline) -> Plane {
                 kinds.push(kind);
             }
             let (name, stats) = described[span.subject].clone();
-            let (offset_ps, duration_ps) = (Some(picoseconds(span.start)), picoseconds(span.length));
+            let offset_ps = Some(picoseconds(span.start));
+            let duration_ps = picoseconds(span.length);
             events.push(Event { name, offset_ps, duration_ps, stats });
         }
         kinds.sort_unstable();

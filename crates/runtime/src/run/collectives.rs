@@ -4,7 +4,7 @@ use executable::{Exchange, MemoryKind};
 use hip::Address;
 
 use crate::Result;
-use crate::transfer::{Courier, Move, Place};
+use crate::transfer::{Move, PeerCopier, Place};
 
 /// Where one device's operand and result are.
 #[derive(Clone, Copy)]
@@ -26,7 +26,9 @@ pub fn keep_complete(exchange: &Exchange, members: &mut [Option<Member>]) {
         let present = group.iter().filter(|&&device| members[device as usize].is_some()).count();
         let dismissed = present > 0 && present < group.len();
         if dismissed {
-            group.iter().for_each(|&device| members[device as usize] = None);
+            for &device in group {
+                members[device as usize] = None;
+            }
         }
         dismissed
     };
@@ -41,13 +43,14 @@ pub fn keep_complete(exchange: &Exchange, members: &mut [Option<Member>]) {
 }
 
 /// Between the devices of one process, each receiver copies what it needs.
-impl Collectives for Courier<'_> {
+impl Collectives for PeerCopier<'_> {
     fn exchange(&mut self, exchange: &Exchange, size: u64, members: &[Option<Member>]) -> Result<()> {
         let mut moves = Vec::new();
         let mut add = |(sender, from): (u32, u64), (receiver, to): (u32, u64), size| {
             let place = |device, address| Place { device: device as usize, memory: MemoryKind::Device, address };
             if let (Some(source), Some(destination)) = (members[sender as usize], members[receiver as usize]) {
-                let (from, to) = (source.from.offset(from), destination.to.offset(to));
+                let from = source.from.offset(from);
+                let to = destination.to.offset(to);
                 moves.push(Move { from: place(sender, from), to: place(receiver, to), size });
             }
         };
@@ -64,7 +67,9 @@ impl Collectives for Courier<'_> {
                 }
             }
             Exchange::Permute { pairs } => {
-                pairs.iter().for_each(|&(sender, receiver)| add((sender, 0), (receiver, 0), size));
+                for &(sender, receiver) in pairs {
+                    add((sender, 0), (receiver, 0), size);
+                }
                 for (index, member) in members.iter().enumerate() {
                     let receives = pairs.iter().any(|&(_, receiver)| receiver as usize == index);
                     if let Some(member) = member.filter(|_| !receives && size > 0) {
@@ -73,6 +78,6 @@ impl Collectives for Courier<'_> {
                 }
             }
         }
-        self.carry(&moves)
+        self.copy(&moves)
     }
 }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Share;
 use crate::buffer::Storage;
 use crate::error::require;
-use crate::frontier::Frontier;
+use crate::fence::Fence;
 use crate::memory::Allocation;
 use crate::profiler::Route;
 use crate::program::Loaded;
@@ -24,7 +24,7 @@ pub struct Frame<'a> {
     arguments: SmallVec<[Argument<'a>; 4]>,
     results: SmallVec<[Output; 2]>,
     temporaries: Allocation,
-    inputs: Frontier,
+    inputs: Fence,
 }
 
 struct Argument<'a> {
@@ -58,8 +58,10 @@ impl Output {
 impl<'a> Frame<'a> {
     /// Checks the arguments and allocates everything, but enqueues nothing.
     pub fn new(program: &'a Program, index: usize, share: &Share<'a>, kept: &[usize]) -> Result<Self> {
-        let (signature, device) = (&program.executable().signature, share.device);
-        let (wanted, given) = (signature.parameters.len(), share.arguments.len());
+        let signature = &program.executable().signature;
+        let device = share.device;
+        let wanted = signature.parameters.len();
+        let given = share.arguments.len();
         require!(given == wanted, "{} takes {wanted} arguments, not {given}", program.name());
         let loaded = program.on(device)?;
 
@@ -71,7 +73,7 @@ impl<'a> Frame<'a> {
                 return Err(refuse(format!("is on {}, not on {device}", buffer.device())));
             }
             check_type(buffer.array(), &parameter.array).map_err(refuse)?;
-            inputs.extend(buffer.frontier());
+            inputs.extend(buffer.fence());
             let is_donated = parameter.donated && !kept.contains(&position);
             arguments.push(Argument::new(buffer, is_donated, &arguments).map_err(refuse)?);
         }
@@ -96,7 +98,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The work that the arguments and the constants come from.
-    pub fn inputs(&self) -> &Frontier {
+    pub fn inputs(&self) -> &Fence {
         &self.inputs
     }
 
@@ -114,7 +116,9 @@ impl<'a> Frame<'a> {
 
     /// Consumes the donated arguments.
     pub fn commit(&mut self) {
-        self.arguments.iter_mut().for_each(|argument| argument.returnable = false);
+        for argument in &mut self.arguments {
+            argument.returnable = false;
+        }
     }
 
     /// Copies the donated arguments that their results could not take over.
@@ -139,7 +143,7 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    pub fn into_results(self, ready: &Frontier) -> Vec<Buffer> {
+    pub fn into_results(self, ready: &Fence) -> Vec<Buffer> {
         let results = self.results.into_iter().zip(&self.program.results);
         results
             .map(|(output, array)| Buffer::new(self.device, Arc::clone(array), output.storage, ready.clone()))

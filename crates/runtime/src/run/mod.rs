@@ -4,17 +4,17 @@
 //! or the host. So no device waits for a thread that has failed, and a run that cannot go on is seen at once.
 
 mod collectives;
+mod executor;
 mod frame;
-mod lane;
 
 use executable::Step;
 use smallvec::SmallVec;
 
 use self::collectives::{Collectives, Member};
+use self::executor::{DeviceExecutor, Pause};
 use self::frame::Frame;
-use self::lane::{Lane, Pause};
 use crate::error::require;
-use crate::transfer::Courier;
+use crate::transfer::PeerCopier;
 use crate::watcher::Urgency;
 use crate::{Buffer, Device, Error, Event, Program, Result};
 
@@ -54,41 +54,45 @@ impl Program {
         hip::process::check()?;
         let devices = self.executable().signature.devices();
         require!(shares.len() == devices, "{} runs on {devices} devices, not {}", self.name(), shares.len());
-        let mut courier = Courier::new(shares.iter().map(|share| share.device));
-        let mut lanes = SmallVec::<[Lane; 1]>::with_capacity(devices);
+        let mut copier = PeerCopier::new(shares.iter().map(|share| share.device));
+        let mut executors = SmallVec::<[DeviceExecutor; 1]>::with_capacity(devices);
         for (index, share) in shares.iter().enumerate() {
             let is_new = shares[..index].iter().all(|earlier| earlier.device != share.device);
             require!(is_new, "{} is given {} twice", self.name(), share.device);
-            lanes.push(Lane::new(Frame::new(self, index, share, options.kept)?, options.host));
+            executors.push(DeviceExecutor::new(Frame::new(self, index, share, options.kept)?, options.host));
         }
-        lanes.iter_mut().for_each(|lane| lane.frame.commit());
+        for executor in &mut executors {
+            executor.frame.commit();
+        }
 
         // The results of a failed argument fail too, whether or not that is known yet.
-        let is_doomed = lanes.iter().any(|lane| lane.frame.inputs().check().is_err());
-        let outcome = if is_doomed { Ok(()) } else { drive(&mut lanes, &mut courier) };
-        let mut done = courier.finish(outcome)?;
-        lanes.iter().for_each(|lane| done.extend(lane.frame.inputs()));
-        let outcome_of = |lane: Lane| Outcome {
-            results: lane.frame.into_results(&done),
+        let is_doomed = executors.iter().any(|executor| executor.frame.inputs().check().is_err());
+        let outcome = if is_doomed { Ok(()) } else { drive(&mut executors, &mut copier) };
+        let mut done = copier.finish(outcome)?;
+        for executor in &executors {
+            done.extend(executor.frame.inputs());
+        }
+        let outcome_of = |executor: DeviceExecutor| Outcome {
+            results: executor.frame.into_results(&done),
             done: done.clone().event(Urgency::Relaxed),
         };
-        Ok(lanes.into_iter().map(outcome_of).collect())
+        Ok(executors.into_iter().map(outcome_of).collect())
     }
 }
 
-fn drive(lanes: &mut [Lane], collectives: &mut impl Collectives) -> Result<()> {
-    lanes.iter_mut().try_for_each(Lane::start)?;
+fn drive(executors: &mut [DeviceExecutor], collectives: &mut impl Collectives) -> Result<()> {
+    executors.iter_mut().try_for_each(DeviceExecutor::start)?;
     loop {
         let mut progress = false;
-        for lane in lanes.iter_mut().filter(|lane| matches!(lane.pause(), Pause::Host { .. })) {
-            lane.serve_host()?;
+        for executor in executors.iter_mut().filter(|executor| matches!(executor.pause(), Pause::Host { .. })) {
+            executor.serve_host()?;
             progress = true;
         }
-        if !progress && lanes.iter().all(|lane| matches!(lane.pause(), Pause::End)) {
+        if !progress && executors.iter().all(|executor| matches!(executor.pause(), Pause::End)) {
             return Ok(());
         }
-        if !progress && !exchange(lanes, collectives)? {
-            let name = lanes[0].frame.program().name();
+        if !progress && !exchange(executors, collectives)? {
+            let name = executors[0].frame.program().name();
             return Err(Error::InvalidArgument(format!(
                 "the devices that run {name} have taken different paths, and some wait in a collective that the others \
                  do not reach; the predicate of a loop or branch around a collective must agree on its devices"
@@ -98,23 +102,23 @@ fn drive(lanes: &mut [Lane], collectives: &mut impl Collectives) -> Result<()> {
 }
 
 /// Performs an exchange whose members have all arrived, if there is one.
-fn exchange(lanes: &mut [Lane], collectives: &mut impl Collectives) -> Result<bool> {
-    for first in 0..lanes.len() {
-        let Pause::Peers(Step::Exchange { exchange, from, .. }) = lanes[first].pause() else { continue };
-        let member = |lane: &Lane| match lane.pause() {
+fn exchange(executors: &mut [DeviceExecutor], collectives: &mut impl Collectives) -> Result<bool> {
+    for first in 0..executors.len() {
+        let Pause::Peers(Step::Exchange { exchange, from, .. }) = executors[first].pause() else { continue };
+        let member = |executor: &DeviceExecutor| match executor.pause() {
             Pause::Peers(Step::Exchange { exchange: own, from: source, to })
                 if own == exchange && source.size == from.size =>
             {
-                Some(Member { from: lane.frame.address(source), to: lane.frame.address(to) })
+                Some(Member { from: executor.frame.address(source), to: executor.frame.address(to) })
             }
             _ => None,
         };
-        let mut members: Vec<_> = lanes.iter().map(member).collect();
+        let mut members: Vec<_> = executors.iter().map(member).collect();
         collectives::keep_complete(exchange, &mut members);
         if members.iter().any(Option::is_some) {
             collectives.exchange(exchange, from.size, &members)?;
-            for (lane, _) in lanes.iter_mut().zip(&members).filter(|(_, member)| member.is_some()) {
-                lane.advance()?;
+            for (executor, _) in executors.iter_mut().zip(&members).filter(|(_, member)| member.is_some()) {
+                executor.advance()?;
             }
             return Ok(true);
         }

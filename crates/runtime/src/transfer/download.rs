@@ -45,7 +45,8 @@ pub fn download(
     layout: Option<Vec<usize>>,
     mut to: Box<dyn AsMut<[u8]> + Send>,
 ) -> Result<Event> {
-    let (device, array) = (buffer.device().clone(), buffer.array().clone());
+    let device = buffer.device().clone();
+    let array = buffer.array().clone();
     let room = (*to).as_mut().len() as u64;
     require!(room >= array.ty.bytes(), "an array of {} does not fit in {room} bytes", array.ty);
     dense_strides(&array.ty, layout.as_deref())?;
@@ -53,7 +54,7 @@ pub fn download(
     let (promise, event) = Event::pending();
     let downloader = Arc::clone(device.downloader());
     let job = Job { device, array, storage, layout, to };
-    buffer.frontier().clone().event(Urgency::Urgent).on_ready(move |outcome| match outcome {
+    buffer.fence().clone().event(Urgency::Urgent).on_ready(move |outcome| match outcome {
         Ok(()) => downloader.push(job, promise),
         failure => promise.settle(failure),
     });

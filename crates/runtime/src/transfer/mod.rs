@@ -1,12 +1,12 @@
 //! Copies to the host, from it, and between devices.
 
-mod courier;
+mod copier;
 mod download;
 mod peers;
 mod strides;
 mod upload;
 
-pub use courier::{Courier, Move, Place};
+pub use copier::{Move, PeerCopier, Place};
 pub use download::{Downloader, download};
 pub use peers::{PeerPolicy, Peers};
 pub use strides::{HostArray, checked_bytes, host_span};

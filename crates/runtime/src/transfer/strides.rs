@@ -22,7 +22,8 @@ pub fn host_span(ty: &TensorType, strides: Option<&[i64]>) -> Result<Range<isize
     let size = bytes_of(ty)?;
     let Some(strides) = strides.filter(|_| size > 0) else { return Ok(0..size as isize) };
     require!(strides.len() == ty.rank(), "an array of {ty} cannot have the strides {strides:?}");
-    let (mut start, mut end) = (0, i128::from(ty.dtype.bytes()));
+    let mut start = 0;
+    let mut end = i128::from(ty.dtype.bytes());
     for (&extent, &stride) in ty.shape.iter().zip(strides) {
         let reach = i128::from(extent - 1) * i128::from(stride);
         *(if reach < 0 { &mut start } else { &mut end }) += reach;
@@ -107,11 +108,13 @@ impl<'a> Reader<'a> {
 
     /// Fills `into` with the dense array's bytes from `offset` on. Both hold whole elements.
     pub fn read(&self, offset: u64, into: &mut [u8]) {
-        let (inner, mut done) = (self.axes[0], 0);
+        let inner = self.axes[0];
+        let mut done = 0;
         while done < into.len() {
             let position = (offset as usize + done) / self.element;
             let run = ((inner.extent - position % inner.extent) * self.element).min(into.len() - done);
-            let (start, row) = (self.locate(position), &mut into[done..done + run]);
+            let start = self.locate(position);
+            let row = &mut into[done..done + run];
             match self.element {
                 size if inner.stride == size as isize => row.copy_from_slice(&self.bytes[start..start + run]),
                 1 => self.gather::<1>(start, row),
@@ -123,7 +126,9 @@ impl<'a> Reader<'a> {
             done += run;
         }
         if self.mask != u8::MAX {
-            into.iter_mut().for_each(|byte| *byte &= self.mask);
+            for byte in into.iter_mut() {
+                *byte &= self.mask;
+            }
         }
     }
 

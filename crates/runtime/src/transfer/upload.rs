@@ -5,7 +5,7 @@ use hip::Address;
 
 use super::strides::Reader;
 use super::{HostArray, chunks};
-use crate::frontier::Frontier;
+use crate::fence::Fence;
 use crate::memory::{Allocation, Staging};
 use crate::profiler::{self, Activity, Route};
 use crate::{Device, Result};
@@ -13,14 +13,14 @@ use crate::{Device, Result};
 /// An array of this size or more is copied beside the device's pending work. A smaller one is not worth the events.
 const OVERLAPPED: u64 = 1 << 20;
 
-pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Allocation, Frontier)> {
+pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Allocation, Fence)> {
     hip::process::check()?;
     let reader = Reader::new(&array.ty, from, array.layout.as_deref())?;
     let size = array.ty.bytes();
     if array.memory == MemoryKind::PinnedHost {
         let mut staging = Staging::new(device.pinned(), size)?;
         reader.read(0, staging.bytes());
-        return Ok((staging.into_allocation(), Frontier::default()));
+        return Ok((staging.into_allocation(), Fence::default()));
     }
     let allocation = device.memory().allocate_for_upload(size)?;
     let ready = if size >= OVERLAPPED {
@@ -32,27 +32,27 @@ pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Alloca
 }
 
 /// Writes bytes to device memory, after all pending work.
-pub fn upload_bytes(device: &Device, to: Address, bytes: &[u8]) -> Result<Frontier> {
+pub fn upload_bytes(device: &Device, to: Address, bytes: &[u8]) -> Result<Fence> {
     let size = bytes.len() as u64;
     let reader = Reader::new(&TensorType::new(DType::U8, &[size]), HostArray { bytes, strides: None }, None)?;
     send_in_order(device, to, &reader, size)
 }
 
-fn send_in_order(device: &Device, to: Address, reader: &Reader, size: u64) -> Result<Frontier> {
+fn send_in_order(device: &Device, to: Address, reader: &Reader, size: u64) -> Result<Fence> {
     let queue = device.queue();
     let begun = queue.end();
-    let mut ready = Frontier::default();
+    let mut ready = Fence::default();
     for (offset, size) in chunks(size) {
         let mut staging = Staging::new(device.pinned(), size)?;
         reader.read(offset, staging.bytes());
         device.copy(to.offset(offset), staging.address(), size, Route::Upload)?;
-        ready = Frontier::submit(queue, begun);
+        ready = Fence::submit(queue, begun);
     }
     Ok(ready)
 }
 
 /// The copies wait only for the work that used the memory before, and each frees its piece as soon as it is over.
-fn send_overlapped(device: &Device, to: &Allocation, reader: &Reader, size: u64) -> Result<Frontier> {
+fn send_overlapped(device: &Device, to: &Allocation, reader: &Reader, size: u64) -> Result<Fence> {
     let queue = device.queue();
     let upload_queue = device.upload_queue();
     let begun = queue.end();
@@ -68,6 +68,6 @@ fn send_overlapped(device: &Device, to: &Allocation, reader: &Reader, size: u64)
         profiler::record(device, stream, Activity::Copy(Route::Upload, size), copy)?;
         queue.join(upload_queue, upload_queue.submit(copy_begun))
     });
-    let ready = Frontier::submit(queue, begun);
+    let ready = Fence::submit(queue, begun);
     sent.map(|()| ready)
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Simplifier;
 
 /// An elementwise operation that saves fewer bytes of reading is not worth a launch of its own.
-const LEAST_SAVING: u64 = 4096;
+const MIN_SAVING: u64 = 4096;
 
 impl Simplifier {
     /// Computes some values of `body` before the loop, and returns them with their stand-ins. `stays` tells which of
@@ -61,7 +61,7 @@ impl Simplifier {
 fn pays(node: &Node, size: u64, read: u64) -> bool {
     match node.op {
         Op::Dot(_) | Op::Convolution(_) | Op::Fft { .. } | Op::Linalg(_) | Op::RngBits(_) | Op::TopK => true,
-        ref op if op.is_elementwise() => size.saturating_add(LEAST_SAVING) <= read,
+        ref op if op.is_elementwise() => size.saturating_add(MIN_SAVING) <= read,
         ref op => !op.regions().is_empty(),
     }
 }

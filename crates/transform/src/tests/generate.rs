@@ -7,7 +7,7 @@ use ir::{
 use ir::{Op, Placement, Sharding, Spmd, TensorType, Value, WindowDim, other_dims};
 
 const DTYPE: DType = DType::I32;
-const MOST_ELEMENTS: u64 = 400;
+const MAX_ELEMENTS: u64 = 400;
 
 pub struct Generator {
     state: u64,
@@ -95,7 +95,7 @@ impl Generator {
                 3..=6 => self.movement(b, pool, x),
                 _ => self.combining(b, pool, x),
             };
-            if b.ty(made).elements() <= MOST_ELEMENTS && b.ty(made).rank() <= 4 {
+            if b.ty(made).elements() <= MAX_ELEMENTS && b.ty(made).rank() <= 4 {
                 pool.push(made);
             }
         }

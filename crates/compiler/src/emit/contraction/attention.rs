@@ -19,12 +19,12 @@ pub fn emit(cx: &EmitContext, config: &AttentionConfig) {
     cx.launch(config.workgroups(sizes), config.threads(), |k| {
         let batch = k.workgroup() / config.query_tiles(sizes);
         let first_query = k.workgroup() % config.query_tiles(sizes) * config.queries;
-        let workgroup = Workgroup { k, config, sizes, score, batch, first_query };
+        let workgroup = AttentionWorkgroup { k, config, sizes, score, batch, first_query };
         workgroup.write(&workgroup.attend(), cx.graph.dtype(cx.node.results[0]));
     });
 }
 
-struct Workgroup<'a, 'cx> {
+struct AttentionWorkgroup<'a, 'cx> {
     k: &'a KernelBuilder<'cx>,
     config: &'a AttentionConfig,
     sizes: AttentionSizes,
@@ -33,7 +33,7 @@ struct Workgroup<'a, 'cx> {
     first_query: Index,
 }
 
-impl Workgroup<'_, '_> {
+impl AttentionWorkgroup<'_, '_> {
     /// The results of this workgroup's queries.
     fn attend(&self) -> Tile {
         let Self { k, config, sizes, .. } = *self;

@@ -17,7 +17,7 @@ pub fn emit(cx: &EmitContext, config: &GemmConfig) {
     cx.launch(config.workgroups(sizes), config.threads(), |k| {
         let operands = if config.swap_operands { [RHS, LHS] } else { [LHS, RHS] };
         let workgroup =
-            Workgroup { k, config, contraction: &contraction, sizes, operands, place: Place::of(k, config, sizes) };
+            GemmWorkgroup { k, config, contraction: &contraction, sizes, operands, place: Place::of(k, config, sizes) };
         workgroup.write(&workgroup.multiply(), &destination);
     });
     destination.finish();
@@ -44,7 +44,7 @@ impl Place {
     }
 }
 
-struct Workgroup<'a, 'cx> {
+struct GemmWorkgroup<'a, 'cx> {
     k: &'a KernelBuilder<'cx>,
     config: &'a GemmConfig,
     contraction: &'a Contraction,
@@ -54,7 +54,7 @@ struct Workgroup<'a, 'cx> {
     place: Place,
 }
 
-impl Workgroup<'_, '_> {
+impl GemmWorkgroup<'_, '_> {
     fn multiply(&self) -> Accumulator {
         let Self { k, config, contraction, sizes, operands, ref place } = *self;
         let tiles = [0, 1].map(|side| {

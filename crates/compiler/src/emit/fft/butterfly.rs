@@ -41,7 +41,8 @@ pub fn transform<'b>(values: &[Complex<'b>]) -> Vec<Complex<'b>> {
         return transform_odd(values);
     }
     let half = |first: usize| transform(&values[first..].iter().step_by(2).copied().collect::<Vec<_>>());
-    let (even, odd) = (half(0), half(1));
+    let even = half(0);
+    let odd = half(1);
     let turned = |i: usize| match odd[i] {
         z if i == 0 => z,
         z if 4 * i == n => -z.times_i(),

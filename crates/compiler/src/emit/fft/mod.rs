@@ -41,7 +41,8 @@ pub fn emit(cx: &EmitContext, config: &FftConfig) {
             },
             write: &|k, line, at, z| {
                 let z = if is_inverse { z.swapped().map(|part| part * (1.0 / length as f64)) } else { z };
-                let (is_kept, place) = (k.less(at, target.length), target.place(line, at));
+                let is_kept = k.less(at, target.length);
+                let place = target.place(line, at);
                 match to {
                     Some(to) => k.output(to).store_if(k, is_kept, place, z.element(dtype)),
                     None => k.write_at(is_kept, 0, place, z.element(result.dtype)),
@@ -53,16 +54,16 @@ pub fn emit(cx: &EmitContext, config: &FftConfig) {
     }
 }
 
-type Read<'a> = &'a dyn for<'k> Fn(&'k KernelBuilder, &Index, &Index) -> Complex<'k>;
-type Write<'a> = &'a dyn for<'k> Fn(&'k KernelBuilder, &Index, &Index, Complex<'k>);
+type ReadComplex<'a> = &'a dyn for<'k> Fn(&'k KernelBuilder, &Index, &Index) -> Complex<'k>;
+type WriteComplex<'a> = &'a dyn for<'k> Fn(&'k KernelBuilder, &Index, &Index, Complex<'k>);
 
 /// Forward transforms of lines. `read` and `write` take a line and a position in it.
 #[derive(Clone, Copy)]
 struct Transform<'a> {
     lines: Lines,
     dtype: DType,
-    read: Read<'a>,
-    write: Write<'a>,
+    read: ReadComplex<'a>,
+    write: WriteComplex<'a>,
 }
 
 /// Lines of complex numbers in a temporary array.

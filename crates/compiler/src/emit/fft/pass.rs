@@ -66,7 +66,8 @@ impl<'a> Pass<'a> {
     /// Reads from LDS, or else from the line, and writes likewise.
     fn stage(&self, k: &KernelBuilder, stage: usize, from: Option<&LdsTuples>, to: Option<&LdsTuples>) {
         let Transform { lines, dtype, read, write } = self.transform;
-        let (radix, finished) = (self.radices[stage], self.radices[..stage].iter().product::<u64>());
+        let radix = self.radices[stage];
+        let finished = self.radices[..stage].iter().product::<u64>();
         let butterflies = self.size / radix;
         let across = lines.inner * if to.is_some() { self.spacing } else { self.done } > 1;
         let iterations = (self.held * butterflies).div_ceil(k.threads().into());
@@ -91,11 +92,15 @@ impl<'a> Pass<'a> {
         for (task, values) in tasks.iter().zip(results) {
             let first = &task.number / finished * (finished * radix) + &task.number % finished;
             let origin = &task.start / self.done * (self.size * self.done) + &task.start % self.done;
-            let store = |(i, value): (u64, _)| match (to, &first + i * finished) {
+            let store = |i: u64, value| match (to, &first + i * finished) {
                 (Some(shared), at) => shared.set(self.cell(task, at), &[Complex::element(value, dtype)]),
                 (None, at) => write(k, &task.line, &(at * self.done + &origin), value),
             };
-            k.when(if to.is_some() { task.exists } else { task.is_needed }, || (0..).zip(values).for_each(store));
+            k.when(if to.is_some() { task.exists } else { task.is_needed }, || {
+                for (i, value) in (0..).zip(values) {
+                    store(i, value);
+                }
+            });
         }
         if to.is_some() {
             k.barrier();
@@ -104,9 +109,11 @@ impl<'a> Pass<'a> {
 
     /// Neighbouring threads take whichever are neighbours in memory: strands if `across`, or else butterflies.
     fn task(&self, k: &KernelBuilder, iteration: u64, butterflies: u64, across: bool) -> Task {
-        let (Lines { outer, inner, .. }, count) = (self.transform.lines, self.held * butterflies);
+        let Lines { outer, inner, .. } = self.transform.lines;
+        let count = self.held * butterflies;
         let task = k.thread() + iteration * u64::from(k.threads());
-        let (exists, task) = (k.less(&task, count), k.min_index(&task, count - 1));
+        let exists = k.less(&task, count);
+        let task = k.min_index(&task, count - 1);
         let (strand, number) =
             if across { (&task % self.held, task / self.held) } else { (&task / butterflies, task % butterflies) };
         let in_grid = k.workgroup() * self.held + &strand;

@@ -26,11 +26,15 @@ pub struct Panel {
 impl Panel {
     /// Repeats the launches of `body` for each panel of `0..length`.
     pub fn each(cx: &EmitContext, length: u64, backwards: bool, body: impl Fn(Panel)) {
-        let (count, [number, next]) = (length.div_ceil(PANEL), [(); 2].map(|()| cx.scratch(DType::I32, 1)));
+        let count = length.div_ceil(PANEL);
+        let [number, next] = [(); 2].map(|()| cx.scratch(DType::I32, 1));
         let (first, step) = if backwards { (count - 1, -1) } else { (0, 1) };
         cx.launch(1, 1, |k| k.output(number).store(k, 0, tuple::integer(Expr::of(k, first, Scalar::I32))));
         let even = Panel { number, next, step, length };
-        cx.repeat(count / 2, || [even, Panel { number: next, next: number, ..even }].into_iter().for_each(&body));
+        cx.repeat(count / 2, || {
+            body(even);
+            body(Panel { number: next, next: number, ..even });
+        });
         cx.repeat(count % 2, || body(even));
     }
 
@@ -90,7 +94,8 @@ impl<'k> Substitution<'k, '_> {
     pub fn launch(cx: &EmitContext, batch: MatrixBatch, body: impl FnOnce(&Substitution)) {
         let groups = batch.columns.div_ceil(SOLVING_THREADS);
         cx.launch(batch.count * groups, SOLVING_THREADS as u32, |k| {
-            let (matrix, vector) = (k.workgroup() / groups, k.workgroup() % groups * SOLVING_THREADS + k.thread());
+            let matrix = k.workgroup() / groups;
+            let vector = k.workgroup() % groups * SOLVING_THREADS + k.thread();
             let triangle = Matrix::shared(k, MatrixBatch { rows: PANEL, columns: PANEL, ..batch }, &Index::zero(), 1);
             let exists = k.less(&vector, batch.columns);
             body(&Substitution { k, matrix, vector: k.min_index(&vector, batch.columns - 1), exists, triangle });
@@ -99,7 +104,8 @@ impl<'k> Substitution<'k, '_> {
 
     /// The whole workgroup fetches `coefficient(i, j)`, for `j <= i` in `start..end`.
     pub fn fetch(&self, [start, end]: &[Index; 2], coefficient: impl Fn(&Index, &Index) -> Number<'k>) {
-        let (k, all) = (self.k, [self.k.thread(), (PANEL * PANEL).into()]);
+        let k = self.k;
+        let all = [self.k.thread(), (PANEL * PANEL).into()];
         let load = |at: &Index| {
             let j = start + at / PANEL;
             coefficient(&k.min_index(&j + (at + 1) % PANEL, end - 1), &k.min_index(j, end - 1))
@@ -142,7 +148,7 @@ pub struct UpdateTile<'k, 'j> {
     shape: [u64; 2],
 }
 
-/// The threads form a square of this side, and this much of the depth is in LDS at a time.
+/// The threads form a square of this side, and this much of K is in LDS at a time.
 const SIDE: u64 = 16;
 
 impl<'k> UpdateTile<'k, '_> {
@@ -162,7 +168,7 @@ impl<'k> UpdateTile<'k, '_> {
         });
     }
 
-    /// Gives `finish` the sum of `left(i, p) * right(p, j)` over the `p` of `depth`, for each row `i` and column `j`
+    /// Gives `finish` the sum of `left(i, p) * right(p, j)` over the `p` of `start..end`, for each row `i` and column `j`
     /// from `corner` on.
     pub fn multiply(
         &self,
@@ -172,9 +178,12 @@ impl<'k> UpdateTile<'k, '_> {
         right: impl Fn(&Index, &Index) -> Number<'k>,
         finish: impl Fn(&Index, &Index, Number<'k>),
     ) {
-        let (k, MatrixBatch { rows, columns, dtype, .. }) = (self.k, self.batch);
+        let k = self.k;
+        let MatrixBatch { rows, columns, dtype, .. } = self.batch;
         let [top, first] = [0, 1].map(|side| corner[side] + &self.offset[side]);
-        let (y, x, zero) = (k.thread() / SIDE, k.thread() % SIDE, Number::zero(k, dtype));
+        let y = k.thread() / SIDE;
+        let x = k.thread() % SIDE;
+        let zero = Number::zero(k, dtype);
         let [lefts, rights] = self
             .shape
             .map(|columns| Matrix::shared(k, MatrixBatch { rows: SIDE, columns, ..self.batch }, &Index::zero(), 1));
@@ -182,17 +191,20 @@ impl<'k> UpdateTile<'k, '_> {
             k.branch(is_inside, || into.set(p, &at, element()), || into.set(p, &at, zero));
         };
         let own = |side: usize, lane: &Index| (0..self.shape[side] / SIDE).map(|i| lane + i * SIDE).collect::<Vec<_>>();
-        let (own_rows, own_columns) = (own(0, &y), own(1, &x));
+        let own_rows = own(0, &y);
+        let own_columns = own(1, &x);
         k.when(k.and(k.less(&top, rows), k.less(&first, columns)), || {
             let cells = own_rows.iter().flat_map(|i| own_columns.iter().map(move |j| (i, j)));
             let sums: Vec<_> = cells.clone().map(|_| Total::new(dtype, zero)).collect();
             strided(k, start.clone(), end.clone(), SIDE, |chunk| {
                 strided(k, y.clone(), self.shape[0].into(), SIDE, |at| {
-                    let (i, p) = (&top + &at, &chunk + &x);
+                    let i = &top + &at;
+                    let p = &chunk + &x;
                     stage(&lefts, &x, at, k.and(k.less(&i, rows), k.less(&p, end)), &|| left(&i, &p));
                 });
                 strided(k, x.clone(), self.shape[1].into(), SIDE, |at| {
-                    let (p, j) = (&chunk + &y, &first + &at);
+                    let p = &chunk + &y;
+                    let j = &first + &at;
                     stage(&rights, &y, at, k.and(k.less(&j, columns), k.less(&p, end)), &|| right(&p, &j));
                 });
                 k.barrier();
@@ -200,13 +212,16 @@ impl<'k> UpdateTile<'k, '_> {
                     let factors: Vec<_> = own_columns.iter().map(|j| rights.get(&p, j)).collect();
                     for (i, sums) in own_rows.iter().zip(sums.chunks(factors.len())) {
                         let left = lefts.get(&p, i);
-                        sums.iter().zip(&factors).for_each(|(sum, &right)| sum.update(|sum| sum + left * right));
+                        for (sum, &right) in sums.iter().zip(&factors) {
+                            sum.update(|sum| sum + left * right);
+                        }
                     }
                 });
                 k.barrier();
             });
             for ((i, j), sum) in cells.zip(&sums) {
-                let (i, j) = (&top + i, &first + j);
+                let i = &top + i;
+                let j = &first + j;
                 k.when(k.and(k.less(&i, rows), k.less(&j, columns)), || finish(&i, &j, sum.get()));
             }
         });

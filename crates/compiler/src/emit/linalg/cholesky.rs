@@ -13,7 +13,8 @@ use crate::emit::thread_group::strided;
 use crate::plan::{MatrixGroupConfig, PANEL};
 
 pub fn in_one_launch(group: &MatrixGroup, batch: MatrixBatch) {
-    let (k, a) = (group.k, group.workspace(batch, Some(0)));
+    let k = group.k;
+    let a = group.workspace(batch, Some(0));
     group.load(batch, &a);
     k.barrier();
     factor(group, &a, &[Index::zero(), batch.rows.into()]);
@@ -23,13 +24,16 @@ pub fn in_one_launch(group: &MatrixGroup, batch: MatrixBatch) {
 }
 
 pub fn in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGroupConfig) {
-    let (work, n) = (batch.stored(cx, Some(0)), batch.rows);
+    let work = batch.stored(cx, Some(0));
+    let n = batch.rows;
     work.load(cx, 0);
     Panel::each(cx, n, false, |panel| {
         let block = MatrixBatch { rows: PANEL, columns: PANEL, ..batch };
         MatrixGroup::launch(cx, groups, |group| {
-            let (k, [start, end]) = (group.k, panel.range(group.k));
-            let (a, diagonal) = (work.matrix(k, &group.threads.task), group.shared(block));
+            let k = group.k;
+            let [start, end] = panel.range(group.k);
+            let a = work.matrix(k, &group.threads.task);
+            let diagonal = group.shared(block);
             let each = |body: &dyn Fn(&Index, &Index)| {
                 group.each_element(block, |i, j| {
                     k.when(k.and(k.less(&start + i, &end), k.less(j, i + 1)), || body(i, j))
@@ -41,14 +45,18 @@ pub fn in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGroupConfi
             k.when(group.threads.is_needed, || each(&|i, j| a.set(&start + i, &start + j, diagonal.get(i, j))));
         });
         Substitution::launch(cx, batch, |solver| {
-            let (k, row) = (solver.k, &solver.vector);
-            let (a, range) = (work.matrix(k, &solver.matrix), panel.range(k));
+            let k = solver.k;
+            let row = &solver.vector;
+            let a = work.matrix(k, &solver.matrix);
+            let range = panel.range(k);
             let finish = |j: &Index, rest, pivot: Number| a.keep(row, j, Number::map(rest, |part| part / pivot.re));
             solver.fetch(&range, |j, p| a.get(j, p).conj());
             solver.solve(k.less(&range[1], row + 1), &range, |j| a.get(row, j), finish);
         });
         UpdateTile::launch(cx, batch, |tile| {
-            let (k, a, range) = (tile.k, work.matrix(tile.k, &tile.matrix), panel.range(tile.k));
+            let k = tile.k;
+            let a = work.matrix(tile.k, &tile.matrix);
+            let range = panel.range(tile.k);
             k.when(k.less(&tile.offset[1], &tile.offset[0] + 1), || {
                 let subtract = |i: &Index, j: &Index, sum| k.when(k.less(j, i + 1), || a.set(i, j, a.get(i, j) - sum));
                 tile.multiply([&range[1]; 2], &range, |i, p| a.get(i, p), |p, j| a.get(j, p).conj(), subtract);
@@ -65,11 +73,13 @@ pub fn in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGroupConfi
 
 /// Factors a diagonal block, a column at a time. A thread has whole rows, and works out each pivot for itself.
 fn factor(group: &MatrixGroup, a: &Matrix, [start, end]: &[Index; 2]) {
-    let (k, dtype) = (group.k, a.dtype());
+    let k = group.k;
+    let dtype = a.dtype();
     strided(k, start.clone(), end.clone(), 1, |j| {
         let pivot = Total::new(dtype, Number::zero(k, dtype));
         group.threads.each(&j, end, |i| {
-            let (rest, square) = (Total::new(dtype, a.get(&i, &j)), Total::new(dtype, a.get(&j, &j)));
+            let rest = Total::new(dtype, a.get(&i, &j));
+            let square = Total::new(dtype, a.get(&j, &j));
             strided(k, start.clone(), j.clone(), 1, |p| {
                 let above = a.get(&j, &p);
                 rest.update(|rest| rest - a.get(&i, &p) * above.conj());

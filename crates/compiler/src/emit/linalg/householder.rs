@@ -17,7 +17,8 @@ fn taus_of(batch: MatrixBatch) -> MatrixBatch {
 
 pub fn factor_in_one_launch(group: &MatrixGroup, batch: MatrixBatch) {
     let list = taus_of(batch);
-    let (a, taus) = (group.workspace(batch, Some(0)), group.workspace(list, Some(1)));
+    let a = group.workspace(batch, Some(0));
+    let taus = group.workspace(list, Some(1));
     group.load(batch, &a);
     group.k.barrier();
     factor(group, batch, &a, &taus, [Index::zero(), list.columns.into()], batch.columns.into());
@@ -26,12 +27,13 @@ pub fn factor_in_one_launch(group: &MatrixGroup, batch: MatrixBatch) {
 }
 
 pub fn factor_in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGroupConfig) {
-    let (work, taus) = (batch.stored(cx, Some(0)), taus_of(batch).stored(cx, Some(1)));
+    let work = batch.stored(cx, Some(0));
+    let taus = taus_of(batch).stored(cx, Some(1));
     work.load(cx, 0);
     Panel::each(cx, taus.batch.columns, false, |panel| {
         MatrixGroup::launch(cx, groups, |group| {
-            let ([a, taus], range) =
-                ([work, taus].map(|x| x.matrix(group.k, &group.threads.task)), panel.range(group.k));
+            let [a, taus] = [work, taus].map(|x| x.matrix(group.k, &group.threads.task));
+            let range = panel.range(group.k);
             factor(group, batch, &a, &taus, range.clone(), range[1].clone());
         });
         let reflectors = Reflectors {
@@ -47,7 +49,9 @@ pub fn factor_in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGro
 
 /// The product is built from the last reflector to the first, so that each touches only the corner that it starts.
 pub fn product_in_one_launch(group: &MatrixGroup, batch: MatrixBatch, count: u64) {
-    let (k, q, matrix) = (group.k, group.workspace(batch, Some(0)), &group.threads.task);
+    let k = group.k;
+    let q = group.workspace(batch, Some(0));
+    let matrix = &group.threads.task;
     group.each_element(batch, |i, j| q.set(i, j, identity(k, batch, i, j)));
     k.barrier();
     k.repeat(count, |iteration| {
@@ -85,7 +89,8 @@ fn vector<'k>(k: &KernelBuilder, packed: Number<'k>, i: &Index, j: &Index) -> Nu
 fn factor(group: &MatrixGroup, batch: MatrixBatch, a: &Matrix, taus: &Matrix, [start, end]: [Index; 2], right: Index) {
     let k = group.k;
     strided(k, start, end, 1, |j| {
-        let (alpha, below) = (a.get(&j, &j), [&j + 1, batch.rows.into()]);
+        let alpha = a.get(&j, &j);
+        let below = [&j + 1, batch.rows.into()];
         let largest = group.reduce(BinaryOp::Max, batch.dtype, below.clone(), |i| a.get(i, &j).largest_part());
         let is_needless = alpha.im.map_or(largest.eq(0.0), |im| largest.eq(0.0) & im.eq(0.0)).val;
         let scale = largest.binary(kernel::Binary::Maximum, alpha.largest_part());
@@ -114,12 +119,15 @@ fn reflect<'k>(
     tau: Number<'k>,
     vector: impl Fn(&Index) -> Number<'k>,
 ) {
-    let (k, lane, width) = (group.k, &group.threads.lane, group.config.width);
+    let k = group.k;
+    let lane = &group.threads.lane;
+    let width = group.config.width;
     let height = group.config.size / width;
     let partial = (height > 1).then(|| group.shared(batch.vectors(height * width)));
     strided(k, left, right.clone(), width, |first| {
         let column = first + lane % width;
-        let (exists, rows) = (k.less(&column, &right), [top.clone(), batch.rows.into()]);
+        let exists = k.less(&column, &right);
+        let rows = [top.clone(), batch.rows.into()];
         let sum = Total::new(batch.dtype, tau.constant(0.0));
         let term = |i: &Index| vector(i).conj() * a.get(i, &column);
         k.when(exists, || group.down_column(rows.clone(), term, |_, term| sum.update(|sum| sum + term)));
@@ -155,25 +163,24 @@ impl Reflectors<'_> {
         let products = MatrixBatch { rows: PANEL, columns: batch.columns + PANEL, ..batch }.stored(cx, None);
         let first_column = |range: &[Index; 2]| range[usize::from(!self.backwards)].clone();
         UpdateTile::launch(cx, products.batch, |tile| {
-            let (k, range) = (tile.k, panel.range(tile.k));
-            let (c, products) = (work.matrix(k, &tile.matrix), products.matrix(k, &tile.matrix));
+            let k = tile.k;
+            let range = panel.range(tile.k);
+            let c = work.matrix(k, &tile.matrix);
+            let products = products.matrix(k, &tile.matrix);
             let v =
                 |i: &Index, own: Index| self.vector(k, &tile.matrix, i, &k.min_index(&range[0] + own, &range[1] - 1));
             let right = |i: &Index, j: &Index| {
                 let own = -k.min_index(-j + batch.columns, 0);
                 c.get(i, k.min_index(j, batch.columns - 1)).unless(k.less(batch.columns - 1, j), v(i, own))
             };
-            let (corner, depth) = ([&Index::zero(), &first_column(&range)], [range[0].clone(), batch.rows.into()]);
-            tile.multiply(
-                corner,
-                &depth,
-                |own, i| v(i, own.clone()).conj(),
-                right,
-                |i, j, sum| products.set(i, j, sum),
-            );
+            let corner = [&Index::zero(), &first_column(&range)];
+            let rows = [range[0].clone(), batch.rows.into()];
+            tile.multiply(corner, &rows, |own, i| v(i, own.clone()).conj(), right, |i, j, sum| products.set(i, j, sum));
         });
         Substitution::launch(cx, batch, |solver| {
-            let (k, column, range) = (solver.k, &solver.vector, panel.range(solver.k));
+            let k = solver.k;
+            let column = &solver.vector;
+            let range = panel.range(solver.k);
             let products = products.matrix(k, &solver.matrix);
             let own = |step: &Index| {
                 let number = if self.backwards { &range[1] - step - 1 } else { step - &range[0] };
@@ -183,13 +190,15 @@ impl Reflectors<'_> {
                 let tau = (self.tau)(k, &solver.matrix, &k.min_index(own(i) + &range[0], &range[1] - 1));
                 products.get(own(i), own(j) + batch.columns).unless(k.equal(i, j), tau)
             });
-            let (is_needed, given) =
-                (k.less(first_column(&range), column + 1), |i: &Index| products.get(own(i), column));
+            let is_needed = k.less(first_column(&range), column + 1);
+            let given = |i: &Index| products.get(own(i), column);
             solver.solve(is_needed, &range, given, |i, rest, tau| products.keep(&own(i), column, tau * rest));
         });
         UpdateTile::launch(cx, batch, |tile| {
-            let (k, range) = (tile.k, panel.range(tile.k));
-            let (c, weights) = (work.matrix(k, &tile.matrix), products.matrix(k, &tile.matrix));
+            let k = tile.k;
+            let range = panel.range(tile.k);
+            let c = work.matrix(k, &tile.matrix);
+            let weights = products.matrix(k, &tile.matrix);
             tile.multiply(
                 [&range[0], &first_column(&range)],
                 &range,

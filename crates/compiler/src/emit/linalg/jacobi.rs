@@ -98,11 +98,13 @@ impl<'k> Jacobi<'_, 'k, '_> {
     fn converge(&self) {
         let k = self.group.k;
         let word = |value| k.int(Scalar::I32, value);
-        let (last_active, sweep) = (k.shared(Scalar::I32, 1), k.var(word(0)));
+        let last_active = k.shared(Scalar::I32, 1);
+        let sweep = k.var(word(0));
         k.when(k.equal(k.thread(), 0), || k.store(last_active, 0, word(0)));
         k.barrier();
         let goes_on = || {
-            let (done, active) = (Expr::new(k, k.get(sweep)), Expr::new(k, k.load(last_active, 0)));
+            let done = Expr::new(k, k.get(sweep));
+            let active = Expr::new(k, k.load(last_active, 0));
             k.barrier();
             (done.eq(active) & done.lt(MAX_SWEEPS)).val
         };
@@ -118,7 +120,8 @@ impl<'k> Jacobi<'_, 'k, '_> {
     }
 
     fn pair(&self, round: &Index, number: &Index) -> [Index; 2] {
-        let (k, others) = (self.group.k, self.even - 1);
+        let k = self.group.k;
+        let others = self.even - 1;
         let moving = k.value_as((round - number + others) % others, Scalar::I32);
         let second = k.select(k.equal(number, 0), k.value_as(others, Scalar::I32), moving);
         [(round + number) % others, k.index(second, 0, others as i64)]
@@ -126,20 +129,25 @@ impl<'k> Jacobi<'_, 'k, '_> {
 
     /// The elements `pp`, `qq` and `pq` of the matrix that is to become diagonal.
     fn block(&self, [p, q]: &[Index; 2]) -> [Number<'k>; 3] {
-        let (k, a) = (self.group.k, self.a);
+        let k = self.group.k;
+        let a = self.a;
         if self.sides == Sides::Both {
             return [(p, p), (q, q), (p, q)].map(|(i, j)| a.get(i, j));
         }
         let sums = [(); 3].map(|()| Total::new(a.dtype(), Number::zero(k, a.dtype())));
         k.repeat(self.even, |row| {
-            let (x, y) = (a.get(&row, p), a.get(&row, q));
-            sums.iter().zip([(x, x), (y, y), (x, y)]).for_each(|(sum, (x, y))| sum.update(|sum| sum + x.conj() * y));
+            let x = a.get(&row, p);
+            let y = a.get(&row, q);
+            for (sum, (x, y)) in sums.iter().zip([(x, x), (y, y), (x, y)]) {
+                sum.update(|sum| sum + x.conj() * y);
+            }
         });
         sums.map(|sum| sum.get())
     }
 
     fn choose_rotations(&self, round: &Index, note_activity: impl FnOnce()) {
-        let (k, a) = (self.group.k, self.a);
+        let k = self.group.k;
+        let a = self.a;
         let roundoff = if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() } / 2.0;
         // A coupling is negligible beside its two diagonal elements, or beside the rounding error of the largest.
         let noise = self.largest * roundoff;
@@ -163,14 +171,17 @@ impl<'k> Jacobi<'_, 'k, '_> {
 
     /// Each thread takes the blocks where two pairs cross, in the matrix and in the vectors.
     fn rotate(&self, round: &Index) {
-        let (k, pairs) = (self.group.k, self.even / 2);
+        let k = self.group.k;
+        let pairs = self.even / 2;
         self.group.threads.each(0, pairs * pairs, |at| {
             let numbers = [&at / pairs, at % pairs];
             let [rows, columns] = numbers.each_ref().map(|number| self.pair(round, number));
             let [left, right] = numbers.each_ref().map(|number| Rotation::new(self.rotations.get(0, number)));
             let block = |matrix: &Matrix<'k>| rows.each_ref().map(|i| columns.each_ref().map(|j| matrix.get(i, j)));
             let put = |matrix: &Matrix, block: [[Number; 2]; 2]| {
-                (0..4).for_each(|at| matrix.set(&rows[at / 2], &columns[at % 2], block[at / 2][at % 2]));
+                for at in 0..4 {
+                    matrix.set(&rows[at / 2], &columns[at % 2], block[at / 2][at % 2]);
+                }
             };
             put(self.vectors, block(self.vectors).map(|row| right.apply(row)));
             let old = block(self.a);
@@ -178,7 +189,8 @@ impl<'k> Jacobi<'_, 'k, '_> {
                 return put(self.a, old.map(|row| right.apply(row)));
             }
             let on_diagonal = || {
-                let (shift, zero) = (self.rotations.get(1, &numbers[0]), old[0][0].constant(0.0));
+                let shift = self.rotations.get(1, &numbers[0]);
+                let zero = old[0][0].constant(0.0);
                 put(self.a, [[old[0][0] - shift, zero], [zero, old[1][1] + shift]]);
             };
             k.branch(k.equal(&numbers[0], &numbers[1]), on_diagonal, || {

@@ -14,8 +14,10 @@ use crate::plan::MatrixGroupConfig;
 use crate::scalar::{Element, Expr};
 
 pub fn in_one_launch(group: &MatrixGroup, batch: MatrixBatch) {
-    let (k, list) = (group.k, batch.row_numbers(batch.steps()));
-    let (a, pivots) = (group.workspace(batch, Some(0)), group.workspace(list, Some(1)));
+    let k = group.k;
+    let list = batch.row_numbers(batch.steps());
+    let a = group.workspace(batch, Some(0));
+    let pivots = group.workspace(list, Some(1));
     group.load(batch, &a);
     k.barrier();
     factor(group, &a, &pivots, batch.rows, [Index::zero(), list.columns.into()], batch.columns.into());
@@ -26,17 +28,20 @@ pub fn in_one_launch(group: &MatrixGroup, batch: MatrixBatch) {
 }
 
 pub fn in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGroupConfig) {
-    let (work, pivots) = (batch.stored(cx, Some(0)), batch.row_numbers(batch.steps()).stored(cx, Some(1)));
+    let work = batch.stored(cx, Some(0));
+    let pivots = batch.row_numbers(batch.steps()).stored(cx, Some(1));
     let steps = pivots.batch.columns;
     work.load(cx, 0);
     Panel::each(cx, steps, false, |panel| {
         MatrixGroup::launch(cx, groups, |group| {
-            let ([a, pivots], range) =
-                ([work, pivots].map(|x| x.matrix(group.k, &group.threads.task)), panel.range(group.k));
+            let [a, pivots] = [work, pivots].map(|x| x.matrix(group.k, &group.threads.task));
+            let range = panel.range(group.k);
             factor(group, &a, &pivots, batch.rows, range.clone(), range[1].clone());
         });
         Substitution::launch(cx, batch, |solver| {
-            let (k, column, range) = (solver.k, &solver.vector, panel.range(solver.k));
+            let k = solver.k;
+            let column = &solver.vector;
+            let range = panel.range(solver.k);
             let [a, pivots] = [work, pivots].map(|x| x.matrix(k, &solver.matrix));
             let is_after = k.less(&range[1], column + 1);
             solver.fetch(&range, |i, j| a.get(i, j));
@@ -48,7 +53,8 @@ pub fn in_panels(cx: &EmitContext, batch: MatrixBatch, groups: &MatrixGroupConfi
             solver.solve(is_after, &range, |i| a.get(i, column), |i, x, _| a.keep(i, column, x));
         });
         UpdateTile::launch(cx, batch, |tile| {
-            let (a, range) = (work.matrix(tile.k, &tile.matrix), panel.range(tile.k));
+            let a = work.matrix(tile.k, &tile.matrix);
+            let range = panel.range(tile.k);
             let subtract = |i: &Index, j: &Index, sum| a.set(i, j, a.get(i, j) - sum);
             tile.multiply([&range[1]; 2], &range, |i, p| a.get(i, p), |p, j| a.get(p, j), subtract);
         });
@@ -63,7 +69,9 @@ fn origin<'k>(k: &'k KernelBuilder, pivots: &Matrix<'k>, steps: u64, row: &Index
     let place = k.var(k.value_as(row, Scalar::I32));
     k.repeat(steps, |iteration| {
         let j = -iteration + steps - 1;
-        let (at, upper, lower) = (Expr::new(k, k.get(place)), Expr::of(k, &j, Scalar::I32), pivots.get(0, &j).re);
+        let at = Expr::new(k, k.get(place));
+        let upper = Expr::of(k, &j, Scalar::I32);
+        let lower = pivots.get(0, &j).re;
         k.set(place, at.unless(at.eq(upper), lower).unless(at.eq(lower), upper).val);
     });
     Number { re: Expr::new(k, k.get(place)), im: None }

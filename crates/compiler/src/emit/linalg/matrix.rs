@@ -152,7 +152,8 @@ impl<'k> MatrixGroup<'k, '_> {
 
     /// Shares out some rows among the threads that lie in the same column as this one.
     pub fn down_column<T>(&self, [top, bottom]: [Index; 2], load: impl Fn(&Index) -> T, finish: impl Fn(&Index, T)) {
-        let (first, height) = (top + &self.threads.lane / self.config.width, self.config.size / self.config.width);
+        let first = top + &self.threads.lane / self.config.width;
+        let height = self.config.size / self.config.width;
         strided_deep(self.k, [first, bottom], [height, self.config.workspace_loads], load, finish);
     }
 
@@ -203,7 +204,8 @@ impl<'k> MatrixGroup<'k, '_> {
 
     /// The sum or the maximum of real terms that are not negative, over some rows, in every thread.
     pub fn reduce(&self, op: BinaryOp, dtype: DType, rows: [Index; 2], term: impl Fn(&Index) -> Expr<'k>) -> Expr<'k> {
-        let (k, dtype) = (self.k, dtype.real());
+        let k = self.k;
+        let dtype = dtype.real();
         let combine = |x, y| scalar::apply(k, &Op::Binary(op), &[x, y], dtype);
         let own = Variable::new(k, crate::generate::zero(k, dtype));
         self.each_row(rows, term, |_, re| own.set(k, combine(own.get(k), Number { re, im: None }.element(dtype))));

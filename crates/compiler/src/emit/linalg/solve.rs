@@ -16,7 +16,8 @@ pub fn in_one_launch(group: &MatrixGroup, sides: MatrixBatch, unit_diagonal: boo
     let share = sides.in_strips(STRIP);
     let groups = share.count / sides.count;
     let x = group.shared(share);
-    let (matrix, first) = (&group.threads.task / groups, &group.threads.task % groups * share.columns);
+    let matrix = &group.threads.task / groups;
+    let first = &group.threads.task % groups * share.columns;
     let operand = |i: &Index, j: &Index| triangle.operand(k, 0, &matrix, i, j);
     let held = group.config.triangle_loads.map(|loads| {
         let held = group.shared(triangle);
@@ -31,7 +32,8 @@ pub fn in_one_launch(group: &MatrixGroup, sides: MatrixBatch, unit_diagonal: boo
     k.barrier();
     // A row is divided by its diagonal element each time it is read, which saves a barrier.
     k.repeat(n - 1, |j| {
-        let (below, all) = ([&j + 1, n.into()], [Index::zero(), share.columns.into()]);
+        let below = [&j + 1, n.into()];
+        let all = [Index::zero(), share.columns.into()];
         group.subtract_outer_product(&x, below, all, |i| a(i, &j), |c| solved(&j, c));
         k.barrier();
     });
@@ -42,18 +44,23 @@ pub fn in_one_launch(group: &MatrixGroup, sides: MatrixBatch, unit_diagonal: boo
 }
 
 pub fn in_panels(cx: &EmitContext, sides: MatrixBatch, unit_diagonal: bool) {
-    let (triangle, work) = (MatrixBatch { columns: sides.rows, ..sides }, sides.stored(cx, Some(0)));
+    let triangle = MatrixBatch { columns: sides.rows, ..sides };
+    let work = sides.stored(cx, Some(0));
     work.load(cx, 1);
     Panel::each(cx, sides.rows, false, |panel| {
         Substitution::launch(cx, sides, |solver| {
-            let (k, column, range) = (solver.k, &solver.vector, panel.range(solver.k));
+            let k = solver.k;
+            let column = &solver.vector;
+            let range = panel.range(solver.k);
             let x = work.matrix(k, &solver.matrix);
             let finish = |i: &Index, rest, own| x.keep(i, column, if unit_diagonal { rest } else { rest / own });
             solver.fetch(&range, |i, j| triangle.operand(k, 0, &solver.matrix, i, j));
             solver.solve(k.bool(true), &range, |i| x.get(i, column), finish);
         });
         UpdateTile::launch(cx, sides, |tile| {
-            let (k, x, range) = (tile.k, work.matrix(tile.k, &tile.matrix), panel.range(tile.k));
+            let k = tile.k;
+            let x = work.matrix(tile.k, &tile.matrix);
+            let range = panel.range(tile.k);
             let a = |i: &Index, p: &Index| triangle.operand(k, 0, &tile.matrix, i, p);
             let subtract = |i: &Index, j: &Index, sum| x.set(i, j, x.get(i, j) - sum);
             tile.multiply([&range[1], &Index::zero()], &range, a, |p, j| x.get(p, j), subtract);

@@ -22,7 +22,8 @@ pub fn accumulate(
 ) {
     let AtomicConfig { is_privatized, share, loads, .. } = *config;
     ThreadGroups::new(count.div_ceil(share), THREADS, THREADS).launch(cx, |group| {
-        let (k, global) = (group.k, group.k.output(sums));
+        let k = group.k;
+        let global = group.k.output(sums);
         let apply_share = |buffer| {
             let start = &group.task * share;
             let range = [&start + &group.lane, k.min_index(start + share, count)];
@@ -79,11 +80,13 @@ fn apply(b: &Builder, op: BinaryOp, buffer: Buffer, place: &Index, update: Eleme
 /// Floats that are not negative are ordered like signed integers, and negative ones in reverse like unsigned ones.
 /// In that order one NaN beats everything; any other NaN, given or displaced, is replaced by that one.
 fn float_extreme(greatest: bool, buffer: Buffer, place: &Index, update: Expr) {
-    let (b, words) = (update.b, buffer.view(buffer.scalar.as_integer()));
+    let b = update.b;
+    let words = buffer.view(buffer.scalar.as_integer());
     let (if_positive, if_negative) = if greatest { (Atomic::SMax, Atomic::UMin) } else { (Atomic::SMin, Atomic::UMax) };
     let all_ones = update.bits().constant(-1);
     let winning_nan = if greatest { all_ones >> 1 } else { all_ones };
-    let (bits, old) = (update.bits(), b.var(update.bits().val));
+    let bits = update.bits();
+    let old = b.var(update.bits().val);
     b.when((!update.is_nan()).val, || {
         let exchange = |op| b.set(old, b.atomic(op, words, place, bits.val));
         b.branch(bits.lt(0).val, || exchange(if_negative), || exchange(if_positive));

@@ -94,7 +94,8 @@ impl Scatter<'_> {
     /// The first update that is meant for an element applies all that are, in order.
     fn by_first_rival(&self, cx: &EmitContext) {
         self.each_update(cx, |k, update| {
-            let (own, number) = (locate(k, &update), update.rival());
+            let own = locate(k, &update);
+            let number = update.rival();
             let collides = |rival: &Update| {
                 let target = locate(k, rival);
                 k.and(target.valid.val, k.equal(&target.slot, &own.slot))
@@ -132,12 +133,14 @@ impl Scatter<'_> {
 
     /// Each slot that is overwritten first learns which of its rivals comes last.
     fn by_election(&self, cx: &EmitContext) {
-        let (shape, rivals) = (self.shape, self.shape.rivals());
+        let shape = self.shape;
+        let rivals = self.shape.rivals();
         let winners = cx.scratch(counting_type(rivals), shape.slots());
         // The first round leaves some rival's number in each slot that has any, and the second the greatest.
         for round in [Atomic::Exchange, Atomic::SMax] {
             cx.each(shape.batches() * rivals, |k, item| {
-                let (rival, buffer) = (&item % rivals, k.output(winners).buffer);
+                let rival = &item % rivals;
+                let buffer = k.output(winners).buffer;
                 let target = locate(k, &shape.update(&(item / rivals), &rival, &Index::zero()));
                 k.when(target.valid.val, || {
                     _ = k.atomic(round, buffer, &target.slot, k.value_as(rival, buffer.scalar))
@@ -155,7 +158,8 @@ impl Scatter<'_> {
 
     /// Sorts each batch's items by slot, so that those which collide are neighbours, in their order.
     fn by_sorting(&self, cx: &EmitContext, sort: &SortConfig, scan: Option<&ScanConfig>) {
-        let (shape, rivals) = (self.shape, self.shape.rivals());
+        let shape = self.shape;
+        let rivals = self.shape.rivals();
         let dtypes = [counting_type(shape.slots()), counting_type(rivals)];
         let arrays = cx.scratch_tuples(&dtypes, shape.batches() * rivals);
         Sort {
@@ -185,9 +189,11 @@ impl Scatter<'_> {
 
     /// A combiner that may not be associative leaves no choice: the first item of each slot applies all in turn.
     fn walk_segments(&self, cx: &EmitContext, sorted: &Sorted) {
-        let (rivals, lanes) = (self.shape.rivals(), self.shape.lanes());
+        let rivals = self.shape.rivals();
+        let lanes = self.shape.lanes();
         cx.each(self.shape.updates(), |k, position| {
-            let (line, first) = (&position / (rivals * lanes) * lanes + &position % lanes, position / lanes % rivals);
+            let line = &position / (rivals * lanes) * lanes + &position % lanes;
+            let first = position / lanes % rivals;
             let slot = sorted.slot(k, &line, &first);
             k.when((slot.ge(0) & slot.ne(sorted.slot(k, &line, &(&first - 1)))).val, || {
                 let place = locate(k, &sorted.update(k, &line, &first)).place;
@@ -257,7 +263,8 @@ impl Sorted<'_> {
     }
 
     fn update(&self, k: &KernelBuilder, line: &Index, at: &Index) -> Update<'_> {
-        let (rival, lanes) = (self.read(k, self.rivals, line, at).below(self.shape.rivals()), self.shape.lanes());
+        let rival = self.read(k, self.rivals, line, at).below(self.shape.rivals());
+        let lanes = self.shape.lanes();
         self.shape.update(&(line / lanes), &rival, &(line % lanes))
     }
 }

@@ -12,7 +12,7 @@ use crate::fuse::roots::cut_in_kernel;
 use crate::fuse::{Root, RootKind};
 use crate::rewrite::{ExcessPrecision, shares_predicate, unmasked, without_scatters};
 
-pub struct Block {
+pub struct LoopBlock {
     /// Tells it from the other blocks of its loop.
     pub number: usize,
     pub graph: Graph,
@@ -27,13 +27,13 @@ pub struct Block {
 
 pub enum Nested {
     Loop(Box<Loop>),
-    Case(Vec<Block>),
+    Case(Vec<LoopBlock>),
 }
 
 pub struct Loop {
     /// Its result is a scalar, or else has an element for each row, which then stops by itself.
-    pub condition: Block,
-    pub body: Block,
+    pub condition: LoopBlock,
+    pub body: LoopBlock,
     pub trips: Option<u64>,
 }
 
@@ -54,7 +54,7 @@ impl Loop {
     }
 }
 
-impl Block {
+impl LoopBlock {
     pub fn parameter(&self, number: usize) -> Value {
         self.graph.parameters()[number]
     }
@@ -95,7 +95,7 @@ impl Reader<'_> {
         Some(Loop { condition: self.read_block(&condition, false)?, body, trips })
     }
 
-    fn read_block(&mut self, original: &Graph, may_update: bool) -> Option<Block> {
+    fn read_block(&mut self, original: &Graph, may_update: bool) -> Option<LoopBlock> {
         let tables = original.nodes().filter(|(_, node)| matches!(&node.op, Op::Constant(table) if !table.is_splat()));
         self.arguments += tables.count();
         self.nodes += original.nodes().len();
@@ -121,7 +121,7 @@ impl Reader<'_> {
             read.extend(root.reads.iter().map(|read| &read.value).chain(&root.needs));
         }
         self.blocks += 1;
-        Some(Block { number: self.blocks, graph, excess, roots, nested, in_place, read })
+        Some(LoopBlock { number: self.blocks, graph, excess, roots, nested, in_place, read })
     }
 
     fn read_nested(&mut self, graph: &Graph, node: &Node) -> Option<Nested> {

@@ -4,7 +4,7 @@ use ir::{Op, Value};
 use kernel::Index;
 use rustc_hash::FxHashMap;
 
-use super::block::{Block, Loop, Nested};
+use super::block::{Loop, LoopBlock, Nested};
 use crate::analysis::{count_uses, unshaped};
 use crate::fuse::{Read, Root, RootKind, Symbol};
 
@@ -41,19 +41,19 @@ impl Distribution {
 }
 
 /// A value of one of the loop's blocks.
-type Key = (usize, Value);
+type BlockValue = (usize, Value);
 
 #[derive(Clone)]
 pub struct RowSplit {
     pub rows: u64,
     /// The stride of each array that is distributed.
-    strides: FxHashMap<Key, u64>,
+    strides: FxHashMap<BlockValue, u64>,
 }
 
 /// An array that the loop keeps, by the shape that its rows are looked for in.
 #[derive(Clone, Copy)]
 struct KeptArray<'a> {
-    key: Key,
+    key: BlockValue,
     shape: &'a [u64],
 }
 
@@ -68,19 +68,19 @@ enum Link<'a> {
 struct Links<'a> {
     all: Vec<Link<'a>>,
     /// The arrays that decide what a whole thread group does next.
-    deciders: Vec<Key>,
+    deciders: Vec<BlockValue>,
     /// The roots that update a carry in place.
-    updates: Vec<(&'a Block, &'a Root)>,
+    updates: Vec<(&'a LoopBlock, &'a Root)>,
     /// Whether an array that is updated in place is also read.
     reads_updated: bool,
 }
 
 impl RowSplit {
-    pub fn of(&self, block: &Block, value: Value) -> Option<Distribution> {
+    pub fn of(&self, block: &LoopBlock, value: Value) -> Option<Distribution> {
         self.strides.get(&(block.number, value)).map(|&stride| Distribution { stride, rows: self.rows })
     }
 
-    pub fn or_whole(&self, block: &Block, value: Value) -> Distribution {
+    pub fn or_whole(&self, block: &LoopBlock, value: Value) -> Distribution {
         self.of(block, value).unwrap_or(Distribution::WHOLE)
     }
 
@@ -102,7 +102,7 @@ impl RowSplit {
         carries.sort_by_key(|carry| std::cmp::Reverse(carry.elements()));
 
         let goes_on = kept(&outer.condition, outer.condition.result(0));
-        let mut seeds: Vec<(u64, Vec<(Key, u64)>)> = Vec::new();
+        let mut seeds: Vec<(u64, Vec<(BlockValue, u64)>)> = Vec::new();
         if goes_on.elements() > 1 {
             // Each carry's rows are the ones that its mask was taken away from. One that is in place has no mask.
             let leading = |carry: &KeptArray| (carry.key, carry.elements() / goes_on.elements());
@@ -122,7 +122,7 @@ impl RowSplit {
     }
 }
 
-fn kept(block: &Block, value: Value) -> KeptArray<'_> {
+fn kept(block: &LoopBlock, value: Value) -> KeptArray<'_> {
     KeptArray { key: (block.number, value), shape: block.graph.shape(value) }
 }
 
@@ -167,7 +167,7 @@ impl<'a> Links<'a> {
     }
 
     /// Whether the loop keeps a value, which is a parameter or a root.
-    fn keeps(block: &Block, value: Value, is_kept: &[bool]) -> bool {
+    fn keeps(block: &LoopBlock, value: Value, is_kept: &[bool]) -> bool {
         match block.graph.def(value).op {
             Op::Parameter(number) => is_kept[number],
             Op::Constant(_) | Op::Iota { .. } => false,
@@ -175,13 +175,13 @@ impl<'a> Links<'a> {
         }
     }
 
-    fn add_same(&mut self, array: KeptArray<'a>, block: &'a Block, value: Value, is_kept: &[bool]) {
+    fn add_same(&mut self, array: KeptArray<'a>, block: &'a LoopBlock, value: Value, is_kept: &[bool]) {
         if Self::keeps(block, value, is_kept) {
             self.all.push(Link::Same(array, kept(block, value)));
         }
     }
 
-    fn add_block(&mut self, block: &'a Block, is_kept: &[bool]) {
+    fn add_block(&mut self, block: &'a LoopBlock, is_kept: &[bool]) {
         for root in &block.roots {
             let node = block.graph.node(root.node);
             let own = KeptArray { shape: block.graph.shape(root.domain(&block.graph)), ..kept(block, node.results[0]) };
@@ -194,7 +194,7 @@ impl<'a> Links<'a> {
             let operands = || node.operands.iter().map(|&operand| unshaped(&block.graph, operand));
             let passed: Vec<bool> = operands().map(|operand| Self::keeps(block, operand, is_kept)).collect();
             match block.nested.get(&root.node) {
-                None => node.results[1..].iter().for_each(|&other| self.all.push(Link::Same(own, kept(block, other)))),
+                None => self.all.extend(node.results[1..].iter().map(|&other| Link::Same(own, kept(block, other)))),
                 Some(Nested::Loop(inner)) => {
                     for (number, operand) in operands().enumerate() {
                         self.add_same(kept(&inner.body, inner.body.parameter(number)), block, operand, is_kept);
@@ -223,9 +223,10 @@ impl<'a> Links<'a> {
     }
 
     /// Carries the seeds' strides along the links, and then those of any carries that they did not reach.
-    fn solve(&self, rows: u64, seeds: &[(Key, u64)], carries: &[KeptArray]) -> Option<RowSplit> {
+    fn solve(&self, rows: u64, seeds: &[(BlockValue, u64)], carries: &[KeptArray]) -> Option<RowSplit> {
         // `None` is an array that is known not to be distributed.
-        let mut known: FxHashMap<Key, Option<u64>> = seeds.iter().map(|&(key, stride)| (key, Some(stride))).collect();
+        let mut known: FxHashMap<BlockValue, Option<u64>> =
+            seeds.iter().map(|&(key, stride)| (key, Some(stride))).collect();
         if rows > 1 {
             if self.reads_updated {
                 return None;
@@ -246,19 +247,21 @@ impl<'a> Links<'a> {
         let split =
             RowSplit { rows, strides: known.into_iter().filter_map(|(key, stride)| Some((key, stride?))).collect() };
         // The place of an update may move only along dimensions that all of a row's elements share.
-        let stays_in_row = |&(block, root): &(&Block, &Root)| {
+        let stays_in_row = |&(block, root): &(&LoopBlock, &Root)| {
             let result = block.graph.node(root.node).results[0];
-            let (whole, part) = (block.graph.shape(result), block.graph.shape(root.domain(&block.graph)));
+            let whole = block.graph.shape(result);
+            let part = block.graph.shape(root.domain(&block.graph));
             split.of(block, result).is_none()
                 || whole.iter().zip(part).all(|(&whole, &part)| part == whole || part == 1)
         };
         self.updates.iter().all(stays_in_row).then_some(split)
     }
 
-    fn propagate(&self, rows: u64, known: &mut FxHashMap<Key, Option<u64>>) -> Option<()> {
+    fn propagate(&self, rows: u64, known: &mut FxHashMap<BlockValue, Option<u64>>) -> Option<()> {
         let mut open: Vec<&Link> = self.all.iter().collect();
         loop {
-            let (before, mut still_open) = (open.len(), Vec::new());
+            let before = open.len();
+            let mut still_open = Vec::new();
             // Turning round at each pass carries what is known both ways through a chain.
             for link in open.into_iter().rev() {
                 let (Link::Same(a, b) | Link::Reads(a, b, ..)) = link;

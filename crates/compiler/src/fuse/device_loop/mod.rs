@@ -7,7 +7,7 @@ mod block;
 mod distribution;
 mod work;
 
-pub use block::{Block, Loop, Nested};
+pub use block::{Loop, LoopBlock, Nested};
 pub use distribution::{Distribution, RowSplit};
 use ir::{Graph, Node, Op};
 

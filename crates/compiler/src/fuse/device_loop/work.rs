@@ -2,7 +2,7 @@
 
 use ir::{Op, Value};
 
-use super::{Block, Loop, Nested, RowSplit};
+use super::{Loop, LoopBlock, Nested, RowSplit};
 use crate::analysis::combined_shape;
 use crate::cost::device_loop::{ComputeKind, ComputeWork, LoopProblem, LoopWork, RootWork, Row};
 use crate::fuse::{Root, RootKind};
@@ -22,7 +22,7 @@ fn loop_work(Loop { condition, body, trips }: &Loop, split: &RowSplit) -> LoopWo
     }
 }
 
-fn rows(block: &Block, values: &[Value], split: &RowSplit) -> Vec<Row> {
+fn rows(block: &LoopBlock, values: &[Value], split: &RowSplit) -> Vec<Row> {
     let row = |&value: &Value| {
         let ty = block.graph.ty(value);
         Row { elements: ty.elements() / split.or_whole(block, value).rows, element_bytes: ty.dtype.bytes() }
@@ -30,7 +30,7 @@ fn rows(block: &Block, values: &[Value], split: &RowSplit) -> Vec<Row> {
     values.iter().map(row).collect()
 }
 
-fn block_work(block: &Block, split: &RowSplit) -> Vec<RootWork> {
+fn block_work(block: &LoopBlock, split: &RowSplit) -> Vec<RootWork> {
     let work = |root: &Root| match block.nested.get(&root.node) {
         Some(Nested::Loop(inner)) => RootWork::Loop(loop_work(inner, split)),
         Some(Nested::Case(branches)) => RootWork::Case {
@@ -42,7 +42,7 @@ fn block_work(block: &Block, split: &RowSplit) -> Vec<RootWork> {
     block.roots.iter().map(work).collect()
 }
 
-fn compute_work(block: &Block, root: &Root, split: &RowSplit) -> ComputeWork {
+fn compute_work(block: &LoopBlock, root: &Root, split: &RowSplit) -> ComputeWork {
     let graph = &block.graph;
     let node = graph.node(root.node);
     let domain = graph.ty(root.domain(graph));

@@ -123,7 +123,8 @@ impl Pattern {
         let weights = AxisView::new(graph, node.operands[side], Some);
         let steps = steps_from_product(graph, &softmax_input(graph, &weights, key)?, key)?;
 
-        let (head, value_head) = (weights.axes.len(), weights.axes.len() + 1);
+        let head = weights.axes.len();
+        let value_head = weights.axes.len() + 1;
         let sources = result_dims(graph, node, dims);
         let result = AxisView::new(graph, node.results[0], |dim| sources[dim][side].or(Some(value_head)));
         let values = product_operand(graph, node, 1 - side, &result.axes, key)?;
@@ -154,8 +155,11 @@ impl Pattern {
     }
 
     fn build(&self, x: &mut Rewriter, node: &Node) -> Option<Value> {
-        let (graph, [queries, keys, values]) = (x.old, &self.operands);
-        let (key, head, value_head) = ([self.key], [self.extents.len() - 2], [self.extents.len() - 1]);
+        let graph = x.old;
+        let [queries, keys, values] = &self.operands;
+        let key = [self.key];
+        let head = [self.extents.len() - 2];
+        let value_head = [self.extents.len() - 1];
         let (batch, rows): (Vec<usize>, Vec<usize>) =
             (0..head[0]).filter(|&axis| axis != self.key).partition(|&axis| keys.has(axis) || values.has(axis));
         let [b, q, s, d, e] = [&batch[..], &rows, &key, &head, &value_head].map(|axes| self.size(axes));

@@ -69,7 +69,8 @@ impl AxisView {
     pub fn reduced(&self, graph: &Graph, op: BinaryOp, axis: usize) -> Option<(AxisView, f64)> {
         let node = graph.def(self.value);
         let Op::Reduce { dims, combine } = &node.op else { return None };
-        let (&[dim], &[input, initial]) = (&dims[..], &node.operands[..]) else { return None };
+        let [dim] = dims[..] else { return None };
+        let [input, initial] = node.operands[..] else { return None };
         let mut axes = self.axes.clone();
         axes.insert(dim, Some(axis));
         let initial = splat(graph, initial)?;

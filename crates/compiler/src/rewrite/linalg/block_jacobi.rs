@@ -17,7 +17,8 @@ const MAX_SWEEPS: u64 = 60;
 
 /// Computes [`Linalg::Eigh`].
 pub fn eigh(b: &mut Builder, a: Value) -> Vec<Value> {
-    let (blocks, range) = (Blocks::of(b, a), Range::of(b, a));
+    let blocks = Blocks::of(b, a);
+    let range = Range::of(b, a);
     let normalized = range.normalize(b, a);
     let found = blocks.converge(b, normalized, is_far_from_diagonal, |b, a| {
         let diagonal_blocks = blocks.diagonal(b, a);
@@ -41,7 +42,8 @@ pub fn eigh(b: &mut Builder, a: Value) -> Vec<Value> {
 
 /// Computes [`Linalg::Orthogonalize`], on the rows of the adjoint.
 pub fn orthogonalize(b: &mut Builder, a: Value) -> Vec<Value> {
-    let (blocks, range) = (Blocks::of(b, a), Range::of(b, a));
+    let blocks = Blocks::of(b, a);
+    let range = Range::of(b, a);
     let normalized = range.normalize(b, a);
     let rows = adjoint(b, normalized);
     let found = blocks.converge(b, rows, has_oblique_rows, |b, rows| {

@@ -10,12 +10,12 @@ use crate::watcher::{Callback, Urgency};
 
 /// A tick of a queue.
 #[derive(Clone)]
-pub struct Point {
+pub struct Timepoint {
     pub queue: Arc<Queue>,
     pub tick: u64,
 }
 
-impl Point {
+impl Timepoint {
     #[inline]
     fn outcome(&self) -> Option<Result<()>> {
         self.queue.outcome(self.tick)
@@ -26,29 +26,31 @@ impl Point {
     }
 }
 
-/// At most one point a queue. A failure of any of it is a failure of the whole.
+/// At most one timepoint a queue. A failure of any of it is a failure of the whole.
 #[derive(Clone, Default)]
-pub struct Frontier(SmallVec<[Point; 1]>);
+pub struct Fence(SmallVec<[Timepoint; 1]>);
 
-impl Frontier {
+impl Fence {
     /// The work that has been enqueued since the queue's end was `begun`.
     pub fn submit(queue: &Arc<Queue>, begun: u64) -> Self {
-        Self(smallvec![Point { tick: queue.submit(begun), queue: Arc::clone(queue) }])
+        Self(smallvec![Timepoint { tick: queue.submit(begun), queue: Arc::clone(queue) }])
     }
 
-    pub fn points(&self) -> &[Point] {
+    pub fn timepoints(&self) -> &[Timepoint] {
         &self.0
     }
 
-    /// Adds the points of `other` that have not been seen to pass. Of two on one queue, a failed one prevails, or else
+    /// Adds the timepoints of `other` that have not been seen to pass. Of two on one queue, a failed one prevails, or else
     /// the later.
     #[inline]
-    pub fn extend(&mut self, other: &Frontier) {
-        for point in other.0.iter().filter(|point| !matches!(point.outcome(), Some(Ok(())))) {
-            match self.0.iter_mut().find(|own| Arc::ptr_eq(&own.queue, &point.queue)) {
-                Some(own) if (point.has_failed(), point.tick) > (own.has_failed(), own.tick) => own.tick = point.tick,
+    pub fn extend(&mut self, other: &Fence) {
+        for timepoint in other.0.iter().filter(|timepoint| !matches!(timepoint.outcome(), Some(Ok(())))) {
+            match self.0.iter_mut().find(|own| Arc::ptr_eq(&own.queue, &timepoint.queue)) {
+                Some(own) if (timepoint.has_failed(), timepoint.tick) > (own.has_failed(), own.tick) => {
+                    own.tick = timepoint.tick
+                }
                 Some(_) => {}
-                None => self.0.push(point.clone()),
+                None => self.0.push(timepoint.clone()),
             }
         }
     }
@@ -56,12 +58,12 @@ impl Frontier {
     /// The failure that has been seen, if any.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.0.iter().filter_map(Point::outcome).collect()
+        self.0.iter().filter_map(Timepoint::outcome).collect()
     }
 
     /// How it ended, or `None` if it has not, after asking the devices.
     pub fn poll(&self) -> Option<Result<()>> {
-        let outcomes = self.0.iter().map(|Point { queue, tick }| {
+        let outcomes = self.0.iter().map(|Timepoint { queue, tick }| {
             queue.outcome(*tick).or_else(|| match hip::process::check() {
                 Ok(()) => {
                     queue.poll();
@@ -74,12 +76,12 @@ impl Frontier {
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.0.iter().try_for_each(|point| point.queue.wait(point.tick))
+        self.0.iter().try_for_each(|timepoint| timepoint.queue.wait(timepoint.tick))
     }
 
     /// Calls back once all of it has passed, or some has failed.
     pub fn then(mut self, urgency: Urgency, callback: Callback) {
-        let Some(Point { queue, tick }) = self.0.pop() else { return callback(Ok(())) };
+        let Some(Timepoint { queue, tick }) = self.0.pop() else { return callback(Ok(())) };
         if self.0.is_empty() {
             return queue.after(tick, urgency, callback);
         }

@@ -10,14 +10,14 @@ use hip::Address;
 use smallvec::SmallVec;
 
 use super::chunks;
-use crate::frontier::Frontier;
+use crate::fence::Fence;
 use crate::memory::Allocation;
 use crate::profiler::{self, Activity, Route};
 use crate::{Device, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Place {
-    /// An index into the courier's devices.
+    /// An index into the copier's devices.
     pub device: usize,
     pub memory: MemoryKind,
     pub address: Address,
@@ -37,7 +37,7 @@ impl Move {
     }
 }
 
-pub struct Courier<'a> {
+pub struct PeerCopier<'a> {
     stations: SmallVec<[Station<'a>; 2]>,
 }
 
@@ -49,7 +49,7 @@ struct Station<'a> {
     outboxes: Vec<(Allocation, u64)>,
 }
 
-impl<'a> Courier<'a> {
+impl<'a> PeerCopier<'a> {
     /// The devices are all different.
     pub fn new(devices: impl Iterator<Item = &'a Device>) -> Self {
         let station = |device: &'a Device| Station { device, begun: device.queue().end(), outboxes: vec![] };
@@ -61,10 +61,12 @@ impl<'a> Courier<'a> {
     }
 
     /// Enqueues moves, none of which writes what another touches.
-    pub fn carry(&mut self, moves: &[Move]) -> Result<()> {
-        let (mut direct, mut staged) = (Vec::new(), Vec::<Vec<Move>>::new());
+    pub fn copy(&mut self, moves: &[Move]) -> Result<()> {
+        let mut direct = Vec::new();
+        let mut staged = Vec::<Vec<Move>>::new();
         for &one in moves.iter().filter(|one| one.size > 0) {
-            let (sender, receiver) = (self.device(one.from.device), self.device(one.to.device));
+            let sender = self.device(one.from.device);
+            let receiver = self.device(one.to.device);
             if sender == receiver {
                 sender.copy(one.to.address, one.from.address, one.size, Route::new(one.to.memory, one.from.memory))?;
             } else if [one.from.memory, one.to.memory] == [MemoryKind::Device; 2] && receiver.reaches(sender) {
@@ -86,8 +88,10 @@ impl<'a> Courier<'a> {
         let mut links: Vec<_> = direct.iter().chain(staged).map(|one| (one.from.device, one.to.device)).collect();
         self.order(&mut links)?;
         for one in direct {
-            let (sender, receiver) = (self.device(one.from.device), self.device(one.to.device));
-            let (to, from) = ((receiver.hip(), one.to.address), (sender.hip(), one.from.address));
+            let sender = self.device(one.from.device);
+            let receiver = self.device(one.to.device);
+            let to = (receiver.hip(), one.to.address);
+            let from = (sender.hip(), one.from.address);
             let stream = receiver.queue().stream()?;
             let activity = Activity::Copy(Route::Peer, one.size);
             profiler::record(receiver, stream, activity, || stream.copy_between(to, from, one.size))?;
@@ -95,7 +99,9 @@ impl<'a> Courier<'a> {
         for (one, stopover) in staged.iter().zip(stopovers) {
             self.device(one.to.device).copy(one.to.address, stopover, one.size, Route::Upload)?;
         }
-        links.iter_mut().for_each(|link| *link = (link.1, link.0));
+        for link in &mut links {
+            *link = (link.1, link.0);
+        }
         self.order(&mut links)
     }
 
@@ -136,13 +142,15 @@ impl<'a> Courier<'a> {
     }
 
     /// Submits every device's work. After a failure it waits for all of it, as a sender may not have been told to.
-    pub fn finish(self, outcome: Result<()>) -> Result<Frontier> {
-        let mut done = Frontier::default();
+    pub fn finish(self, outcome: Result<()>) -> Result<Fence> {
+        let mut done = Fence::default();
         for Station { device, begun, .. } in &self.stations {
-            done.extend(&Frontier::submit(device.queue(), *begun));
+            done.extend(&Fence::submit(device.queue(), *begun));
         }
         if outcome.is_err() && self.stations.len() > 1 {
-            done.points().iter().for_each(|point| drop(point.queue.wait(point.tick)));
+            for timepoint in done.timepoints() {
+                drop(timepoint.queue.wait(timepoint.tick));
+            }
         }
         outcome.map(|()| done)
     }

@@ -12,7 +12,7 @@ use crate::memory::Staging;
 use crate::profiler::{self, Activity, Route};
 use crate::{Error, Result};
 
-/// Why a lane has stopped enqueuing.
+/// Why an executor has stopped enqueuing.
 #[derive(Clone, Copy)]
 pub enum Pause<'a> {
     /// The step needs the host, which may look at the inbox once the tick has passed.
@@ -43,7 +43,7 @@ enum Then<'a> {
     Reenter(&'a Step),
 }
 
-pub struct Lane<'a> {
+pub struct DeviceExecutor<'a> {
     pub frame: Frame<'a>,
     host: Option<&'a dyn HostChannels>,
     levels: SmallVec<[Level<'a>; 2]>,
@@ -54,7 +54,7 @@ pub struct Lane<'a> {
     inbox: Option<Staging>,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> DeviceExecutor<'a> {
     pub fn new(frame: Frame<'a>, host: Option<&'a dyn HostChannels>) -> Self {
         let levels = smallvec![Level { rest: &frame.loaded.schedule().steps, then: Then::Return }];
         Self { begun: frame.device.queue().end(), frame, host, levels, pause: Pause::End, inbox: None }
@@ -137,10 +137,11 @@ impl<'a> Lane<'a> {
         Ok(Pause::Host { step, tick: Some(frame.device.queue().submit(self.begun)) })
     }
 
-    /// Does the host's part of the step at which the lane has paused, and goes on.
+    /// Does the host's part of the step at which the executor has paused, and goes on.
     pub fn serve_host(&mut self) -> Result<()> {
         let Pause::Host { step, tick } = self.pause else { return Ok(()) };
-        let (device, share) = (self.frame.device, self.frame.index);
+        let device = self.frame.device;
+        let share = self.frame.index;
         if let Some(tick) = tick {
             device.queue().wait(tick)?;
             // The host must not act on what came of another device's failure.
@@ -182,5 +183,7 @@ impl<'a> Lane<'a> {
 fn write_seed(into: &mut [u8]) {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let seed = NEXT.fetch_add(1, Ordering::Relaxed).to_le_bytes();
-    into.iter_mut().zip(seed.into_iter().cycle()).for_each(|(byte, value)| *byte = value);
+    for (byte, value) in into.iter_mut().zip(seed.into_iter().cycle()) {
+        *byte = value;
+    }
 }
