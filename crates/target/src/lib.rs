@@ -1,6 +1,7 @@
 //! The description of each GPU, as data, and AMD's rules for which code runs where.
 //!
 //! A new target is a row in `table.rs`.
+#![forbid(unsafe_code)]
 
 mod device;
 mod id;

@@ -54,7 +54,7 @@ pub struct GemmConfig {
     /// The waves that share the accumulator, along M and N.
     pub waves: [u32; 2],
     pub split_k: SplitK,
-    /// How many tiles along M take iterations, so that workgroups that run together share their operands in the cache.
+    /// How many tiles along M take turns, so that workgroups that run together share their operands in the cache.
     pub tile_group: u64,
     pub stages: u32,
     /// The iterations in one trip of the main loop.
