@@ -25,7 +25,7 @@ pub const MAX_ROOTS: usize = 64;
 pub const MAX_READS: usize = 160;
 pub const MAX_INDEX_TERMS: u32 = 200;
 /// The most arrays of one fusion: HIP's 4 KiB of pointers, less a margin for constants and scratch.
-pub const MAX_ARGUMENTS: usize = 440;
+pub const MAX_FUSION_ARRAYS: usize = 440;
 /// The most nodes that are written a second time to save a trip through memory.
 pub const MAX_REPEATED_NODES: u64 = 24;
 /// About how often the code for an operand of a hero is written out.

@@ -89,7 +89,7 @@ impl<'a> Roots<'a> {
         let arguments = |&root: &usize| self.list[root].reads.len() + self.node(root).results.len();
         let is_small = members.len() <= model::MAX_ROOTS
             && !self.size(members).exceeds(model::MAX_FUSION_SIZE)
-            && members.iter().map(arguments).sum::<usize>() <= model::MAX_ARGUMENTS;
+            && members.iter().map(arguments).sum::<usize>() <= model::MAX_FUSION_ARRAYS;
         let kinds = || members.iter().map(|&member| &self.list[member].kind);
         require(!kinds().any(|kind| matches!(kind, RootKind::Host)), Refusal::Host)?;
         require(is_small, Refusal::TooLarge)?;
