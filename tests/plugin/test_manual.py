@@ -35,6 +35,21 @@ def test_the_commands_run(page, tmp_path):
         run_process([sys.executable, "-c", code], simulate="gfx906,gfx908", **options)
 
 
+def test_the_compilers_page_shows_what_the_compiler_writes(tmp_path):
+    """Each block follows its file's name in bold. A line of `...` stands for lines that are left out."""
+    [command] = blocks("compiler.md", "sh")
+    assert blocks("compiler.md", "mlir") == [(ROOT / "examples/distances.mlir").read_text()]
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    run_process([sys.executable, "-m", "pjrt_rocm", *command.split()[1:]], cwd=tmp_path)
+    written = {path.name: path.read_text() + "\n" for path in (tmp_path / "distances").iterdir()}
+    pattern = r"^\*\*`([\w.]+)`\*\*.*?^```\w+\n(.*?)^```"
+    shown = dict(re.findall(pattern, PAGES["compiler.md"].read_text(), re.MULTILINE | re.DOTALL))
+    assert shown.keys() == written.keys()
+    for name, block in shown.items():
+        for excerpt in block.split("  ...\n"):
+            assert excerpt in written[name]
+
+
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "code", PAGES[page].read_text(), flags=re.DOTALL)
