@@ -69,7 +69,9 @@ def key_cache_by_target() -> None:
 
     def with_targets(digest: Any, devices: Any) -> None:
         original(digest, devices)
-        kinds = {(getattr(device, "target_id", ""), getattr(device, "compute_units", 0)) for device in devices.flat}
+        # They come as an array, or in later releases as a list.
+        listed = devices.flat if isinstance(devices, np.ndarray) else devices
+        kinds = {(getattr(device, "target_id", ""), getattr(device, "compute_units", 0)) for device in listed}
         digest.update(repr(sorted(kinds)).encode())
 
     vars(cache_key)["_hash_accelerator_config"] = with_targets
