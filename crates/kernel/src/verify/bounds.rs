@@ -27,20 +27,28 @@ impl Fact {
     }
 }
 
+/// The divisions that a proof ties to their dividends. Of the others it knows only the bounds.
+#[derive(Clone, Copy, PartialEq)]
+enum Defined {
+    Nothing,
+    Quotients,
+    QuotientsAndRemainders,
+}
+
 pub(super) fn is_not_negative<'a>(
     kernel: &Kernel,
     index: &Index,
     facts: impl Iterator<Item = &'a Fact> + Clone,
 ) -> bool {
     // Most proofs need only the bounds of quotients and remainders, and their definitions would drown the rest.
-    index.min() >= 0
-        || [false, true].into_iter().any(|defines_divisions| prove(kernel, index, facts.clone(), defines_divisions))
+    let attempts = [Defined::Nothing, Defined::Quotients, Defined::QuotientsAndRemainders];
+    index.min() >= 0 || attempts.into_iter().any(|defined| prove(kernel, index, facts.clone(), defined))
 }
 
-fn prove<'a>(kernel: &Kernel, index: &Index, facts: impl Iterator<Item = &'a Fact>, defines_divisions: bool) -> bool {
+fn prove<'a>(kernel: &Kernel, index: &Index, facts: impl Iterator<Item = &'a Fact>, defined: Defined) -> bool {
     let mut known = Knowledge {
         kernel,
-        defines_divisions,
+        defined,
         inequalities: Inequalities::default(),
         values: FxHashMap::default(),
         atoms: FxHashMap::default(),
@@ -61,7 +69,7 @@ fn prove<'a>(kernel: &Kernel, index: &Index, facts: impl Iterator<Item = &'a Fac
 /// Integer values and indices as sums of unknowns, with the inequalities among those. Values are taken as signed.
 struct Knowledge<'a> {
     kernel: &'a Kernel,
-    defines_divisions: bool,
+    defined: Defined,
     inequalities: Inequalities,
     values: FxHashMap<Val, Linear>,
     atoms: FxHashMap<Atom, Linear>,
@@ -158,7 +166,8 @@ impl Knowledge<'_> {
         }
         let sum = match atom {
             Atom::Symbol { value, .. } => self.value(*value),
-            _ if !self.defines_divisions => self.unknown(),
+            _ if self.defined == Defined::Nothing => self.unknown(),
+            Atom::Remainder(..) if self.defined == Defined::Quotients => self.unknown(),
             Atom::Quotient(dividend, divisor) => {
                 let quotient = self.unknown();
                 self.remainder(dividend, *divisor, &quotient);

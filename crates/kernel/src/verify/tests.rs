@@ -44,6 +44,21 @@ fn a_mask_or_a_branch_counts_only_as_far_as_it_reaches() {
 }
 
 #[test]
+fn a_mask_on_a_dividend_bounds_its_quotient() {
+    // The store of a grouped convolution: 4 filters in each of 3 groups, at 49 positions in each of 2 images.
+    for (positions, is_right) in [(98, true), (99, false)] {
+        let b = Builder::new(12, 256);
+        let output = b.memory(Space::Output, Scalar::I32, 2 * 12 * 49);
+        let filter = b.thread() / 16 % 4 + b.thread() / 128 * 4;
+        let position = b.workgroup() % 4 * 32 + b.thread() % 16 + b.thread() / 64 % 2 * 16;
+        let mask = b.and(b.less(&filter, 4), b.less(&position, positions));
+        let index = &position / 49 * 588 + b.workgroup() / 4 * 196 + filter * 49 + &position % 49;
+        b.store_if(mask, output, index, one(&b));
+        assert_eq!(b.finish().verify().is_ok(), is_right);
+    }
+}
+
+#[test]
 fn a_loops_count_bounds_its_counter() {
     for (end, expected) in [(LENGTH, "none"), (LENGTH + 1, "it may reach element 163, and the memory has 100")] {
         check(expected, |b, _, output| b.repeat(-b.thread() + end, |step| b.store(output, b.thread() + step, one(b))));
