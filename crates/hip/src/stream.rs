@@ -1,15 +1,17 @@
 //! Streams, the work that goes on them, and events.
 
 use std::time::{Duration, Instant};
-use std::{ptr, thread};
+use std::{hint, ptr, thread};
 
 use smallvec::SmallVec;
 
 use crate::library::call;
 use crate::{Address, Device, Function, Result, sys};
 
-/// How long a wait for an event spins. The shortest nap lasts about 60 microseconds, which is little only beside this.
-const SPIN: Duration = Duration::from_millis(2);
+/// How long a wait for an event spins with no system call, which would slow each iteration of a loop that the host decides.
+const SPIN: Duration = Duration::from_micros(100);
+/// How long it yields between queries. The shortest nap lasts about 60 microseconds, which is little only beside this.
+const YIELD: Duration = Duration::from_millis(2);
 /// After that it naps for this part of the time that it has waited.
 const NAP_FRACTION: u32 = 128;
 const MAX_NAP: Duration = Duration::from_millis(1);
@@ -190,6 +192,8 @@ impl Event {
         while !self.has_passed()? {
             let waited = start.elapsed();
             if waited < SPIN {
+                hint::spin_loop();
+            } else if waited < YIELD {
                 thread::yield_now();
             } else {
                 thread::sleep(MAX_NAP.min(waited / NAP_FRACTION));
