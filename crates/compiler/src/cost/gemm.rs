@@ -8,7 +8,7 @@ use tile::{Axis, Contiguity, SLOT_GROUP};
 
 use super::mma::{Mma, TileProduct, describe_load, main_loop_time};
 use super::split_k::SplitK;
-use super::{MAX_REGISTERS, Machine, Problem, Resources, SPARE_REGISTERS};
+use super::{MAX_REGISTERS, Machine, Problem, Resources, SPARE_REGISTERS, VECTOR_BYTES};
 use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RESULT, RHS};
 
 const MAX_TILE_SIDE: u32 = 256;
@@ -26,6 +26,8 @@ const MIN_UNROLLED_ITERATIONS: u64 = 32;
 const MIN_UNROLLED_AREA: u32 = 128 * 128;
 /// What an instruction of a kernel's code is charged, so that a small problem gets a kernel that compiles quickly.
 const CODE_PENALTY: f64 = 4.0;
+/// Of a main loop that has no registers left for its addresses, and computes them again in each iteration.
+const REGISTER_PRESSURE_SLOWDOWN: f64 = 1.0625;
 /// With fewer multiplications, the launches that split a convolution over a dilated input cost more than they save.
 pub const MIN_PRODUCTS_FOR_PHASES: u64 = 1 << 22;
 
@@ -136,6 +138,12 @@ impl GemmProblem {
             is_result_transposed: along_result == Some(GemmDim::M),
         }
     }
+
+    /// A convolution would keep an address for each vector that a lane loads of its image.
+    fn window_registers(&self, product: &TileProduct) -> u32 {
+        let image_bytes = product.operand_bytes(usize::from(self.is_result_transposed));
+        if self.is_convolution { image_bytes / product.threads() / VECTOR_BYTES as u32 } else { 0 }
+    }
 }
 
 impl Problem for GemmProblem {
@@ -167,9 +175,12 @@ impl Problem for GemmProblem {
         let workgroups = config.workgroups(self.sizes);
         let iterations = config.iterations(self.sizes);
         let busy = product.busy_time(target, stage_bytes(&product));
-        let resources = resources(self.sizes, &product);
+        let mut resources = resources(self.sizes, &product);
+        let wanted_registers = resources.registers + self.window_registers(&product);
+        resources.registers = wanted_registers.min(MAX_REGISTERS);
+        let slowdown = if wanted_registers > MAX_REGISTERS { REGISTER_PRESSURE_SLOWDOWN } else { 1.0 };
         let partial_bytes = workgroups as f64 * f64::from(product.area()) * config.mma.accumulator.bytes() as f64;
-        main_loop_time(target, &config.mma, workgroups, resources, iterations, &[busy])
+        slowdown * main_loop_time(target, &config.mma, workgroups, resources, iterations, &[busy])
             + config.split_k.time(target, partial_bytes)
     }
 
