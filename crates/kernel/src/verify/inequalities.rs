@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 /// Elimination can square the number of inequalities at each step. Beyond this many, the longest are dropped.
 const MAX_INEQUALITIES: usize = 400;
+/// Bounds can creep by one in each round of propagation, so it does not run until they settle.
+const PROPAGATION_ROUNDS: usize = 8;
 
 /// Each unknown's number with its coefficient, which is not zero, in ascending order.
 type Terms = Vec<(usize, i128)>;
@@ -75,7 +77,39 @@ impl Inequalities {
         *known = constant.min(*known);
     }
 
-    pub fn contradict(mut self) -> bool {
+    pub fn contradict(self) -> bool {
+        self.clone().eliminate() || self.with_propagated_bounds().eliminate()
+    }
+
+    /// Bounds each unknown by the bounds of the others in its inequalities, and rounds to an integer. Elimination
+    /// rounds only the unknowns that it leaves until last.
+    fn with_propagated_bounds(mut self) -> Self {
+        let sums = self.0.iter().map(|(terms, &constant)| Linear { terms: terms.clone(), constant });
+        let sums = Vec::from_iter(sums.filter(|sum| sum.terms.len() > 1));
+        for _ in 0..PROPAGATION_ROUNDS {
+            for sum in &sums {
+                for &term in &sum.terms {
+                    if let Some(bound) = self.bound(sum, term) {
+                        self.add(bound);
+                    }
+                }
+            }
+        }
+        self
+    }
+
+    /// The sum with each term but `kept` at its greatest, if all of those have a bound.
+    fn bound(&self, sum: &Linear, kept: (usize, i128)) -> Option<Linear> {
+        let mut constant = sum.constant;
+        for &(unknown, coefficient) in sum.terms.iter().filter(|&&term| term != kept) {
+            let greatest = self.0.get([(unknown, -coefficient.signum())].as_slice())?;
+            constant = constant.checked_add(greatest.checked_mul(coefficient.abs())?)?;
+        }
+        Some(Linear { terms: vec![kept], constant })
+    }
+
+    /// Whether eliminating every unknown meets a contradiction.
+    fn eliminate(mut self) -> bool {
         loop {
             if self.0.remove(&Terms::new()).is_some_and(|constant| constant < 0) {
                 return true;

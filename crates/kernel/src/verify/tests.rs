@@ -59,6 +59,18 @@ fn a_mask_on_a_dividend_bounds_its_quotient() {
 }
 
 #[test]
+fn masks_on_a_quotient_and_a_remainder_bound_their_dividend() {
+    // A concatenation within a concatenation. The first thread that passes both masks is 166.
+    for (offset, is_right) in [(664, true), (665, false)] {
+        let b = Builder::new(1, 351);
+        let output = b.memory(Space::Output, Scalar::I32, 4 * 351);
+        let mask = b.and(b.less(3, b.thread() / 39), b.less(19, b.thread() * 2 % 39));
+        b.store_if(mask, output, b.thread() * 4 - offset, one(&b));
+        assert_eq!(b.finish().verify().is_ok(), is_right);
+    }
+}
+
+#[test]
 fn a_loops_count_bounds_its_counter() {
     for (end, expected) in [(LENGTH, "none"), (LENGTH + 1, "it may reach element 163, and the memory has 100")] {
         check(expected, |b, _, output| b.repeat(-b.thread() + end, |step| b.store(output, b.thread() + step, one(b))));
