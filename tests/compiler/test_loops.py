@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import WAVE_SIZES, check, count, isolated, on, random
+from harness import IS_SIMULATED, WAVE_SIZES, check, count, isolated, on, random, run_on
 from jax import lax
+
+import pjrt_rocm
 
 
 def pendulum(x, v, steps=2000):
@@ -119,6 +121,31 @@ def test_each_row_of_a_batched_loop_stops_by_itself():
 
 def test_narrow_carry_is_rounded_in_every_turn():
     check(lambda x: lax.fori_loop(0, 600, lambda _, x: x + 1, x), np.zeros(3, jnp.bfloat16), tolerance=0)
+
+
+@on(*WAVE_SIZES)
+@pytest.mark.parametrize("shape", [(9,), (100,), (2493,), (3, 700), (20, 50), (30, 300)])
+def test_threads_share_a_reduction_whose_initial_value_enters_once(device, shape):
+    def run(x, initial):
+        def step(i, x):
+            totals = lax.reduce(x, initial(i), lax.add, [x.ndim - 1])
+            return (x + totals[..., None] + totals.max()) % 19
+
+        return lax.fori_loop(0, 5, step, x)
+
+    def instructions(initial):
+        before = pjrt_rocm.simulator.profile(device.id)["instructions"]
+        assert count(lambda x: run(x, initial), x)["launches"] == 1
+        return pjrt_rocm.simulator.profile(device.id)["instructions"] - before
+
+    # The CPU backend adds the initial value several times.
+    x = expected = random(shape, np.int32)
+    for i in range(5):
+        totals = expected.sum(-1, np.int32, keepdims=True, initial=i + 3)
+        expected = (expected + totals + totals.max()) % 19
+    np.testing.assert_array_equal(run_on(device, lambda x: run(x, lambda i: i + 3), x), expected)
+    if IS_SIMULATED:
+        assert instructions(lambda i: i + 3) < 1.5 * instructions(lambda _: 0)
 
 
 def test_gradient_of_a_recurrence():

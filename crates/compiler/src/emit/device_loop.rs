@@ -360,11 +360,12 @@ impl<'a> Writer<'a> {
         let dtype = graph.dtype(node.results[0]);
         let sum = ir::Builder::new().combiner(if dtype == DType::Bool { BinaryOp::Or } else { BinaryOp::Add }, dtype);
         let combine = node.op.regions().first().map_or(&*sum, |region| &***region);
-        let is_shareable =
+        // Otherwise each thread starts from its first term, and the initial values enter once, at the end.
+        let starts_from_initial =
             matches!(node.op, Op::Dot(_)) || may_repeat(graph, combine, &node.operands[node.results.len()..]);
         let size = match self.is_copied(share) {
-            _ if !is_shareable => 1,
-            true => threads,
+            true if starts_from_initial => threads,
+            true => threads.min(1 << steps.ilog2()),
             false => (threads / share.next_power_of_two()).clamp(1, steps.next_power_of_two() / 4),
         };
         // Neighbouring threads take whatever is adjacent in the largest array.
@@ -382,18 +383,24 @@ impl<'a> Writer<'a> {
                 let place = delinearize(&k.min_index(&step, steps - 1), &loop_shape);
                 select_all(k, k.less(step, steps), &generator.advance(k, node, &at, &place, &totals), &totals)
             };
+            let initial = generator.initial(k, node);
+            let (first, mut totals) = match starts_from_initial {
+                true => (0, initial.clone()),
+                false => (1, generator.terms(k, node, &at, &delinearize(&layout.member, &loop_shape))),
+            };
             let iterations = steps.div_ceil(size);
-            let mut totals = generator.initial(k, node);
-            let looped = if self.config.unrolls { 0 } else { iterations / unroll * unroll };
+            let looped = if self.config.unrolls { 0 } else { (iterations - first) / unroll * unroll };
             if looped > 0 {
                 let variables = Variables::new(k, &totals);
                 k.repeat(looped / unroll, |iteration| {
-                    variables.set(k, &(0..unroll).map(|n| &iteration * unroll + n).fold(variables.get(k), &advance));
+                    let start = iteration * unroll + first;
+                    variables.set(k, &(0..unroll).map(|n| &start + n).fold(variables.get(k), &advance));
                 });
                 totals = variables.get(k);
             }
-            let totals = (looped..iterations).map(Index::from).fold(totals, &advance);
-            layout.reduce_one(k, PartialReduction::of_region(k, totals, combine))
+            let totals = (first + looped..iterations).map(Index::from).fold(totals, &advance);
+            let totals = layout.reduce_one(k, PartialReduction::of_region(k, totals, combine));
+            if starts_from_initial { totals } else { k.apply(combine, &[initial, totals].concat()) }
         };
         let is_writer = k.equal(&layout.member, 0);
         let write = |local: Index| {

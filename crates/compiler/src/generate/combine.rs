@@ -17,6 +17,13 @@ impl Generator<'_> {
         }
     }
 
+    /// The elements that a reduction takes in at one step towards the element at `at`.
+    pub fn terms(&self, kernel: &dyn KernelArrays, node: &Node, at: &At, step: &[Index]) -> Vec<Element> {
+        let sources = self.sources(kernel, node, at, step);
+        let terms = sources.iter().map(|x| self.source(kernel, x, at.mask).1);
+        terms.collect::<Option<_>>().expect("every element of a reduction's operand takes part")
+    }
+
     /// The totals after one more step towards the element at `at`.
     pub fn advance(
         &self,
