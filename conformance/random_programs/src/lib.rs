@@ -48,9 +48,7 @@ fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device
     let description = device.compile_target().describe().context("unknown target")?;
     let plan = program.plan(&description)?;
     let lowered = program.lower(&plan, &description)?;
-    for (symbol, kernel) in lowered.named_kernels() {
-        kernel.verify().with_context(|| format!("in {symbol} on {target}, which is\n{kernel}"))?;
-    }
+    lowered.verify().with_context(|| format!("on {target}, as\n{}", lowered.kernel_text()))?;
     let compiler::Lowered { schedule, kernels, .. } = lowered;
     let code_object = if kernels.is_empty() { Vec::new() } else { llvm::build(&kernels, &target)? };
     let variants = vec![Variant { target: target.clone(), code_object, schedule }];
