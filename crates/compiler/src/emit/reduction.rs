@@ -112,9 +112,7 @@ impl<'a> RowKernel<'a> {
         let k = self.k;
         let node = self.node(task);
         let at = At::position(k, k.bool(true), position, k.cx.graph.shape(node.results[0]));
-        let sources = k.generator().sources(k, node, &at, &delinearize(step, &combined_shape(k.cx.graph, node)));
-        let terms: Vec<Element> =
-            sources.iter().filter_map(|source| k.generator().source(k, source, at.mask).1).collect();
+        let terms = k.generator().terms(k, node, &at, &delinearize(step, &combined_shape(k.cx.graph, node)));
         // A product that is not selected fuses with the sum.
         if k.as_constant(inside) == Some(1) { terms } else { select_all(k, inside, &terms, &self.initial(task)) }
     }

@@ -20,8 +20,7 @@ impl Generator<'_> {
     /// The elements that a reduction takes in at one step towards the element at `at`.
     pub fn terms(&self, kernel: &dyn KernelArrays, node: &Node, at: &At, step: &[Index]) -> Vec<Element> {
         let sources = self.sources(kernel, node, at, step);
-        let terms = sources.iter().map(|x| self.source(kernel, x, at.mask).1);
-        terms.collect::<Option<_>>().expect("every element of a reduction's operand takes part")
+        sources.iter().filter_map(|source| self.source(kernel, source, at.mask).1).collect()
     }
 
     /// The totals after one more step towards the element at `at`.
