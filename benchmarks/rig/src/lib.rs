@@ -3,6 +3,7 @@
 //! A code object here is a list of PTX modules, each ending in NUL, and then one more NUL.
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are HIP's")]
 
+mod assemble;
 mod cuda;
 mod stopwatch;
 
@@ -115,7 +116,7 @@ unsafe fn describe(cu: &cuda::Driver, out: *mut DeviceProperties) -> Status {
 /// The driver's modules that make up one of HIP's.
 type Parts = Vec<usize>;
 
-/// The driver compiles PTX as it loads it, so each module gets a thread.
+/// Each module is assembled by a thread of its own.
 unsafe fn load(out: *mut Handle, mut image: *const c_char) -> Status {
     let mut texts = Vec::new();
     // SAFETY: the image is a list of strings that ends with an empty one.
@@ -127,9 +128,13 @@ unsafe fn load(out: *mut Handle, mut image: *const c_char) -> Status {
         }
     }
     let load_one = |text: &CStr| {
+        let code = assemble::cubin(text).map_err(|error| {
+            eprintln!("the rig cannot assemble a module: {error}");
+            ERROR_UNKNOWN
+        })?;
         let mut part = ptr::null_mut();
         // SAFETY: the text ends in NUL, and `part` is a place for the result.
-        match with_driver(|cu| unsafe { (cu.cuModuleLoadData)(&mut part, text.as_ptr().cast()) }) {
+        match with_driver(|cu| unsafe { (cu.cuModuleLoadData)(&mut part, code.as_ptr().cast()) }) {
             SUCCESS => Ok(part as usize),
             error => Err(error),
         }

@@ -6,9 +6,9 @@ use kernel::{Buffer, Builder, Index, Scalar, Space, print};
 use runtime::Device;
 use target::{InputType, Target};
 use tile::{
-    Accumulator, Axis, Combiner, Contiguity, Edge, Input, Iteration, Layout, LdsShape, LdsTile, MmaAtom, Phase,
+    Accumulator, Axis, Combiner, Contiguity, Edge, Fill, Input, Interleave, Layout, LdsPool, LdsShape, LdsTile,
 };
-use tile::{Source, Tile, Window, pipelined_loop};
+use tile::{MmaAtom, MmaGrid, PLANE_BYTES, PipelinedLoop, Source, Tile, Window};
 
 use crate::RUNTIME;
 
@@ -118,29 +118,48 @@ fn the_pipelined_loop_takes_a_range_that_is_known_only_at_run_time() {
     const K: u64 = 70;
     const STEP: u64 = 16;
     for (device, target) in devices() {
-        for (start, end, stages, unroll) in [(0, 5, 2, 1), (1, 4, 1, 1), (2, 5, 2, 2), (3, 3, 2, 1), (4, 2, 2, 2)] {
+        let cases = [(0, 5, 2, 1), (1, 4, 1, 1), (2, 5, 2, 2), (3, 3, 2, 1), (4, 2, 2, 2), (0, 5, 3, 1), (3, 5, 4, 1)];
+        for (start, end, stages, unroll) in cases {
             let range = start..end;
             let operands = numbers(2 * SIDE * K);
             let input = [&operands[..], &[range.start as f32, range.end as f32]].concat();
             let output = run(device, &input, SIDE * SIDE, |b, from, to| {
-                let atom =
-                    MmaAtom { instruction: target.matrix_instruction(InputType::F32), wave_size: target.wave_size };
-                let shape = LdsShape { scalar: Scalar::F32, rows: SIDE as u32, k: STEP as u32, stages, interleave: 1 };
-                let tiles =
-                    [(); 2].map(|()| LdsTile::new(b, target.wave_size, shape, Contiguity::along(Axis::Column, K)));
-                let inputs = [0, 1].map(|side| Input {
-                    tile: &tiles[side],
-                    source: row_major(from, side as u64 * SIDE * K, K),
-                    window: whole([SIDE, K]),
-                    axis: Axis::Column,
+                let atom = MmaAtom::new(target.matrix_instruction(InputType::F32), target.wave_size);
+                let shape = LdsShape {
+                    scalar: Scalar::F32,
+                    rows: SIDE as u32,
+                    columns: STEP as u32,
+                    plane_bytes: PLANE_BYTES,
+                    stages,
+                    interleave: Interleave::of_rows(1),
+                };
+                let pool = LdsPool::new(b);
+                let tiles = [(); 2]
+                    .map(|()| LdsTile::new(b, &pool, target.wave_size, shape, Contiguity::along(Axis::Column, K)));
+                let inputs = [0, 1].map(|side| {
+                    let source = row_major(from, side as u64 * SIDE * K, K);
+                    let fill = Fill {
+                        tile: &tiles[side],
+                        source,
+                        window: whole([SIDE, K]),
+                        edges: [Edge::Repeat, Edge::Zero],
+                        is_direct: false,
+                    };
+                    Input { fill, axis: Axis::Column }
                 });
-                let waves = [2, THREADS / 2 / target.wave_size];
-                let accumulator = Accumulator::new(b, atom, Scalar::F32, waves, tiles.each_ref());
+                let of_stage = |stage: &Index| tiles.each_ref().map(|tile| tile.operand(stage, false));
+                let grid = MmaGrid::of(atom, [2, THREADS / 2 / target.wave_size], &of_stage(&Index::zero()));
+                let accumulator = Accumulator::new(b, grid, Scalar::F32);
                 let bound = |number: u64| {
                     b.index(b.cast(kernel::Cast::Signed, b.load(from, 2 * SIDE * K + number), Scalar::I32), 0, 5)
                 };
-                let compute = |iteration: &Iteration| accumulator.mma(b, tiles.each_ref(), &iteration.stage);
-                pipelined_loop(b, bound(0)..bound(1), unroll, &[Phase { inputs: &inputs, compute: &compute }]);
+                PipelinedLoop { inputs: &inputs, unroll, prefetches: true }.multiply(
+                    b,
+                    bound(0)..bound(1),
+                    &accumulator,
+                    &of_stage,
+                    false,
+                );
                 store(b, &accumulator.get(b), to, [SIDE; 2]);
             });
             let rows: Vec<&[f32]> = operands.chunks(K as usize).collect();

@@ -1,5 +1,9 @@
 //! What a program is compiled for.
 
+use std::any::Any;
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
 use target::Target;
 
 /// The threads of a workgroup, where a configuration names no other number.
@@ -28,4 +32,20 @@ impl Default for Options {
 pub struct CompileContext<'a> {
     pub target: &'a Target,
     pub options: &'a Options,
+    pub memo: &'a Memo,
+}
+
+/// The answers to costly questions, which the layers of a model ask again and again.
+#[derive(Default)]
+pub struct Memo(RefCell<FxHashMap<String, Box<dyn Any>>>);
+
+impl Memo {
+    pub fn remembered<T: Clone + 'static>(&self, question: String, answer: impl FnOnce() -> T) -> T {
+        let known = self.0.borrow().get(&question).and_then(|known| known.downcast_ref().cloned());
+        known.unwrap_or_else(|| {
+            let answer = answer();
+            self.0.borrow_mut().insert(question, Box::new(answer.clone()));
+            answer
+        })
+    }
 }

@@ -56,7 +56,7 @@ impl Program {
 
     /// Makes every decision about the program's kernels, and writes none.
     pub fn plan(&self, target: &Target) -> Result<Plan, Error> {
-        Plan::of(&self.main, CompileContext { target, options: &self.options })
+        Plan::of(&self.main, CompileContext { target, options: &self.options, memo: &Default::default() })
     }
 
     /// Writes and schedules the kernels of a plan that was made for the same target.

@@ -93,7 +93,12 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
             _ => return custom(String::new()),
         },
 
-        Op::Binary(BinaryOp::MultiplyHigh) | Op::Fma | Op::Linalg(_) | Op::Attention { .. } | Op::Sink => {
+        Op::Binary(BinaryOp::MultiplyHigh)
+        | Op::Fma
+        | Op::Linalg(_)
+        | Op::Attention(_)
+        | Op::RaggedDot { .. }
+        | Op::Sink => {
             return custom(String::new());
         }
         Op::Parameter(_) | Op::DeviceIndex | Op::Exchange(_) => return custom(String::new()),

@@ -4,6 +4,7 @@
 //! pass only ever looks at one [`Graph`] at a time.
 #![forbid(unsafe_code)]
 
+mod attention;
 mod builder;
 mod float;
 mod graph;
@@ -22,6 +23,7 @@ mod spmd;
 mod tests;
 mod types;
 
+pub use attention::{Attention, AttentionKind};
 pub use builder::*;
 pub use float::*;
 pub use graph::*;

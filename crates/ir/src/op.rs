@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::{Dims, Graph, Literal, Spmd};
+use crate::{Attention, Dims, Graph, Literal, Spmd};
 
 /// A nested graph. It is closed: all that it reads comes through its parameters.
 pub type Region = Arc<Graph>;
@@ -115,12 +115,14 @@ pub enum Op {
     Dot(Box<DotDims>),
     /// `(input, kernel)`, of one element type.
     Convolution(Box<Convolution>),
-    /// `(queries [b, q, d], keys [b, s, d], values [b, s, e], extras [b, q, s]...)` to `[b, q, e]`: the values,
-    /// weighted by the softmax over `s` of `score(query . key, extras...)`. Only the compiler makes it.
-    Attention {
-        score: Region,
+    /// A product in which each group `g` has the positions `starts[b, g]..ends[b, g]` along `m`. Its last two operands
+    /// are those, as `I32`. Only the compiler makes it.
+    RaggedDot {
+        kind: Ragged,
         precision: OperandPrecision,
     },
+    /// Sums over scores that are never stored. Only the compiler makes it.
+    Attention(Box<Attention>),
     /// Over the last `lengths.len()` dimensions.
     Fft {
         kind: FftKind,
@@ -257,12 +259,23 @@ pub struct WindowDim {
     pub window_dilation: u64,
 }
 
-/// The least precision that a program accepts for the operands of an `F32` product.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// The least precision that a program accepts for the operands of an `F32` product, from the most to the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum OperandPrecision {
     #[default]
     Full,
+    /// Each is the sum of two `BF16`s, and the product of the smaller two may be left out.
+    SplitBf16,
     Tf32,
+}
+
+/// What the dimension `m` of a ragged product is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ragged {
+    /// `([b, m, k], [b, g, k, n])` to `[b, m, n]`: each row by the matrices of the groups that have it.
+    Rows,
+    /// `([b, m, k], [b, m, n])` to `[b, g, k, n]`: for each group, the sum over its rows.
+    Contracted,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -293,6 +306,7 @@ pub struct Convolution {
     pub window: Vec<WindowDim>,
     pub feature_groups: u64,
     pub batch_groups: u64,
+    pub precision: OperandPrecision,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

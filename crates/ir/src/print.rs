@@ -4,8 +4,8 @@ use std::fmt::{self, Formatter};
 
 use crate::names::joined;
 use crate::{
-    Convolution, DotDims, Graph, IndexedDims, Linalg, Literal, Module, Node, NodeId, Number, Op, OperandPrecision,
-    Value, WindowDim,
+    Attention, AttentionKind, Convolution, DotDims, Graph, IndexedDims, Linalg, Literal, Module, Node, NodeId, Number,
+    Op, OperandPrecision, Value, WindowDim,
 };
 
 /// How many elements of a constant are shown.
@@ -120,10 +120,20 @@ fn dot(dims: &DotDims) -> String {
     if !dims.lhs_batch.is_empty() {
         text += &format!(" batch={:?}x{:?}", dims.lhs_batch, dims.rhs_batch);
     }
-    if dims.precision != OperandPrecision::Full {
-        text += &format!(" precision={:?}", dims.precision);
-    }
-    text
+    text + &precision(dims.precision)
+}
+
+fn precision(precision: OperandPrecision) -> String {
+    if precision == OperandPrecision::Full { String::new() } else { format!(" precision={precision:?}") }
+}
+
+fn attention(op: &Attention) -> String {
+    let kind = match op.kind {
+        AttentionKind::Softmax { .. } => "softmax".into(),
+        AttentionKind::Sums => "sums".into(),
+        AttentionKind::Scores { group } => format!("scores group={group}"),
+    };
+    format!("{kind} products={} values={} parts={}{}", op.products, op.values, op.parts, precision(op.precision))
 }
 
 /// Each array's dimensions are listed as: the batch or the filters, the features, and the spatial ones.
@@ -132,6 +142,7 @@ fn convolution(dims: &Convolution) -> String {
         .map(|array| [&[array.outer, array.feature], &array.spatial[..]].concat());
     let arrays = named_dims(&[("input", &input), ("kernel", &kernel), ("output", &output)]);
     format!("{arrays} groups={},{} {}", dims.feature_groups, dims.batch_groups, joined(&dims.window, " "))
+        + &precision(dims.precision)
 }
 
 fn attributes(op: &Op) -> Option<String> {
@@ -150,6 +161,8 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Scan { dim, reverse, .. } => format!("dim={dim} reverse={reverse}"),
         Op::Sort { dim, stable, .. } => format!("dim={dim} stable={stable}"),
         Op::Dot(dims) => dot(dims),
+        Op::RaggedDot { kind, precision: least } => format!("{kind:?}{}", precision(*least)),
+        Op::Attention(op) => attention(op),
         Op::Convolution(dims) => convolution(dims),
         Op::Fft { kind, lengths } => format!("{kind:?} lengths={lengths:?}"),
         Op::Linalg(Linalg::LowerSolve { unit_diagonal }) => format!("unit_diagonal={unit_diagonal}"),

@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    BinaryOp, Collective, CollectiveKind, DType, Dims, Graph, IndexedDims, Literal, Manual, Number, Op, Region, Shape,
-    Spmd, TensorType, Value,
+    Attention, BinaryOp, Collective, CollectiveKind, DType, Dims, Graph, IndexedDims, Literal, Manual, Number, Op,
+    Region, Shape, Spmd, TensorType, Value,
 };
 
 /// The dimensions below `rank` that are not among `dims`, ascending.
@@ -78,7 +78,10 @@ macro_rules! regions {
             | Op::ReduceWindow { combine, .. }
             | Op::Scatter { combine, .. }
             | Op::Scan { combine, .. } => smallvec![combine],
-            Op::Attention { score, .. } => smallvec![score],
+            Op::Attention(attention) => {
+                let Attention { weights, .. } = attention.$unbox();
+                smallvec![weights]
+            }
             Op::Sort { less, .. } => smallvec![less],
             Op::SelectAndScatter { select, scatter, .. } => smallvec![select, scatter],
             Op::While { condition, body } => smallvec![condition, body],

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
-use target::MatrixInstruction;
+use target::{FragmentLoad, MatrixInstruction};
 
 use crate::{Index, Scalar, Type};
 
@@ -179,6 +179,8 @@ pub enum Op {
     Get(Var),
     /// As many consecutive elements as the result has lanes, aligned to their whole size.
     Load(Access),
+    /// The whole wave's read of LDS, whose `I32`s go to other lanes than those that name their place.
+    LoadFragments(FragmentLoad, Access),
     /// Gives the old contents.
     Atomic(Atomic, Access, Val),
     /// The `I32` of the lane whose number differs from this one's in the given bits.
@@ -192,7 +194,7 @@ pub enum Op {
 impl Op {
     pub fn access(&self) -> Option<&Access> {
         match self {
-            Op::Load(access) | Op::Atomic(_, access, _) => Some(access),
+            Op::Load(access) | Op::LoadFragments(_, access) | Op::Atomic(_, access, _) => Some(access),
             _ => None,
         }
     }
@@ -206,7 +208,8 @@ impl Op {
             access.each_operand(visit);
         }
         match self {
-            Op::Constant(_) | Op::Thread | Op::Workgroup | Op::Counter | Op::Get(_) | Op::Load(_) => {}
+            Op::Constant(_) | Op::Thread | Op::Workgroup | Op::Counter | Op::Get(_) => {}
+            Op::Load(_) | Op::LoadFragments(..) => {}
             Op::Index(index) | Op::NonNegative(index) => index.each_symbol(visit),
             Op::Unary(_, a) | Op::Cast(_, a) | Op::Extract(a, _) | Op::Atomic(_, _, a) | Op::ShuffleXor(a, _) => {
                 visit(*a)
@@ -234,15 +237,41 @@ pub struct Inst {
 
 pub type Block = Vec<Stmt>;
 
+/// What one lane moves in a [`Stmt::Copy`].
+pub const COPY_BYTES: u32 = 16;
+/// The bytes of the largest input that a copy with a mask can read: AMD's masks are offsets of 32 bits beyond the end.
+pub const MAX_MASKED_COPY_SOURCE: u64 = (1 << 31) - 1;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Stmt {
     Define(Val),
     Set(Var, Val),
     Store(Access, Val),
+    /// Starts to copy [`COPY_BYTES`] for each of a wave's `lanes` from an input straight into LDS, where they lie lane
+    /// after lane. So `to` is the same in the whole wave, and has no mask. A lane whose `from` is masked gets zeros.
+    Copy {
+        from: Access,
+        to: Access,
+        lanes: u32,
+    },
+    /// Makes one batch of the copies that were started since the last.
+    EndBatch,
+    /// Waits for the wave's copies, but for the newest `batches`, which have this many `copies` in all. Other waves see
+    /// what was copied after the next barrier.
+    AwaitCopies {
+        batches: u32,
+        copies: u32,
+    },
     /// Waits for the whole workgroup, whose earlier writes are then visible to all of it.
     Barrier,
     /// Does nothing, but the code generator moves no instruction across it.
     Pin,
+    /// Does nothing, but the code generator puts one read of LDS and one of memory, as far as there are any since the
+    /// last [`Stmt::Pin`], after each of this many groups of matrix instructions.
+    Interleave {
+        groups: u32,
+        matrix_instructions: u32,
+    },
     If {
         condition: Val,
         then: Block,
@@ -291,11 +320,15 @@ impl Stmt {
                 visit(*value);
                 access.each_operand(visit);
             }
+            Stmt::Copy { from, to, .. } => {
+                from.each_operand(visit);
+                to.each_operand(visit);
+            }
             Stmt::Set(_, value)
             | Stmt::If { condition: value, .. }
             | Stmt::For { count: value, .. }
             | Stmt::While { condition: value, .. } => visit(*value),
-            Stmt::Barrier | Stmt::Pin => {}
+            Stmt::EndBatch | Stmt::AwaitCopies { .. } | Stmt::Barrier | Stmt::Pin | Stmt::Interleave { .. } => {}
         }
     }
 
@@ -319,6 +352,8 @@ pub struct Kernel {
     pub body: Block,
     /// The values that the emitter claims are the same in all threads of a workgroup.
     pub uniform: BTreeSet<Val>,
+    /// Whether the sums of matrix instructions are to be in the accumulation registers.
+    pub has_sums_apart: bool,
 }
 
 impl Kernel {
@@ -350,10 +385,18 @@ impl Kernel {
         false
     }
 
-    /// The memory that a statement itself touches, and whether it writes there.
+    pub(crate) fn has_copies(&self) -> bool {
+        let mut found = false;
+        for outer in &self.body {
+            outer.walk(&mut |stmt| found |= matches!(stmt, Stmt::Copy { .. }));
+        }
+        found
+    }
+
+    /// The memory that a statement itself touches, and whether it writes there. Of a copy, it is the destination.
     pub(crate) fn access<'a>(&'a self, stmt: &'a Stmt) -> Option<(&'a Access, bool)> {
         match stmt {
-            Stmt::Store(access, _) => Some((access, true)),
+            Stmt::Store(access, _) | Stmt::Copy { to: access, .. } => Some((access, true)),
             Stmt::Define(value) => {
                 let op = &self.values[*value].op;
                 op.access().map(|access| (access, op.writes()))

@@ -36,6 +36,7 @@ impl Kernel {
                     op if op.access().is_some_and(|access| access.buffer.memory == output) => return None,
                     _ => {}
                 },
+                Stmt::Copy { from, .. } if from.buffer.memory == input => return None,
                 Stmt::Store(access, value) if access.buffer.memory == output => {
                     if input_size.is_some_and(|size| size != access.buffer.scalar.bytes()) {
                         return None;

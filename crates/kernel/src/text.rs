@@ -80,6 +80,9 @@ impl<'a> Names<'a> {
                     Stmt::For { counter, .. } => names.numbers[counter] = counters.next(),
                     _ => {}
                 }
+                if let Stmt::Copy { from, .. } = stmt {
+                    names.elements[from.buffer.memory].get_or_insert(from.buffer.scalar);
+                }
                 if let Some((access, _)) = kernel.access(stmt) {
                     names.elements[access.buffer.memory].get_or_insert(access.buffer.scalar);
                 }
@@ -211,6 +214,7 @@ impl<'a> Names<'a> {
             Op::Extract(vector, lane) => format!("{}[{lane}]", self.value(*vector)),
             Op::Get(var) => var.to_string(),
             Op::Load(access) => format!("load {}", self.access(access, None)),
+            Op::LoadFragments(kind, access) => format!("load.{} {}", lowercase(kind), self.access(access, None)),
             Op::Atomic(op, access, a) => format!("atomic.{} {}", lowercase(op), self.access(access, Some(*a))),
             Op::ShuffleXor(a, bits) => format!("shuffle.xor {}, {bits}", self.value(*a)),
             Op::Shuffle(a, lane) => format!("shuffle {}", self.values([a, lane])),
@@ -230,8 +234,14 @@ impl<'a> Names<'a> {
             Stmt::Store(access, value) => {
                 format!("store {} {}", type_name(self.kernel.values[*value].ty), self.access(access, Some(*value)))
             }
+            Stmt::Copy { from, to, .. } => format!("copy {} <- {}", self.access(to, None), self.access(from, None)),
+            Stmt::EndBatch => "end_batch".into(),
+            Stmt::AwaitCopies { batches, copies } => format!("await all but {batches} batches of {copies} copies"),
             Stmt::Barrier => "barrier".into(),
             Stmt::Pin => "sched_barrier".into(),
+            Stmt::Interleave { groups, matrix_instructions } => {
+                format!("interleave {groups} x {matrix_instructions} mma")
+            }
             Stmt::If { condition, .. } => format!("if {}", self.value(*condition)),
             Stmt::For { counter, count, .. } => format!("for {} in 0..{}", self.value(*counter), self.value(*count)),
             Stmt::While { .. } => "loop".into(),

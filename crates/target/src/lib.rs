@@ -10,7 +10,7 @@ mod table;
 
 pub use device::DeviceTarget;
 pub use id::{Fit, ParseError, TargetId};
-pub use matrix::{Axis, Call, Digit, FragmentLayout, InputType, MatrixInstruction};
+pub use matrix::{Axis, Call, Digit, FragmentLayout, FragmentLoad, InputType, MatrixInstruction};
 
 /// A generation of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,6 +99,8 @@ pub struct Target {
     pub bandwidth: u32,
     /// The f32 rate of plain multiply-adds, neither packed nor dual-issued, in GFLOP/s: operations a nanosecond.
     pub gflops: u32,
+    /// Whether a lane can load 16 bytes straight into LDS.
+    pub copies_to_lds: bool,
     pub float_atomics: FloatAtomics,
     pub fp8: Option<Fp8>,
     pub matrix: &'static [MatrixInstruction],

@@ -1,8 +1,8 @@
 //! Matrix instructions: what each multiplies, and where its matrices lie in a wave's registers.
 //!
 //! An instruction computes `C[m, n] += A[m, k] * B[n, k]`. Each of the three has a [`FragmentLayout`]. The order of `k`
-//! does not matter as long as `A` and `B` agree on it, so their layouts number `k` to give each lane a consecutive run,
-//! even where the manuals number it otherwise.
+//! does not matter as long as `A` and `B` agree on it, so on AMD's GPUs their layouts number `k` to give each lane a
+//! consecutive run, even where the manuals number it otherwise.
 
 /// The type of an instruction's two operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,8 +28,28 @@ pub enum Call {
     Wmma,
     /// `(signed, a, signed, b, c, clamp)`.
     WmmaInteger,
+    /// `(a, b, c, clamp)`. It is no matrix unit's: each lane adds up the products of the elements of two words.
+    Dot,
     /// Every register of `a`, `b` and `c` is an argument of its own, and the result is a struct.
     MmaSync,
+}
+
+/// A read of LDS that deals what a wave's lanes name among them, as a matrix instruction wants it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FragmentLoad {
+    /// Each 16 lanes name a matrix of 4 by 16 halves, four neighbours each, row by row. Lane `i` gets column `i`.
+    TransposedHalves,
+    /// Each 8 lanes name the rows of a matrix of 8 by 4 words. Of every matrix, lane `i` gets word `i`.
+    Matrices,
+    /// The same, once each matrix is transposed as one of 8 by 8 halves.
+    TransposedMatrices,
+}
+
+impl FragmentLoad {
+    /// What each lane names, and gets.
+    pub fn words(self) -> u32 {
+        if self == Self::TransposedHalves { 2 } else { 4 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,6 +107,11 @@ impl FragmentLayout {
     pub const fn new(lanes: [Digit; 2], register: Digit) -> Self {
         Self { lanes, registers: [register, Digit::copies(1), Digit::copies(1)] }
     }
+
+    pub fn transposed(self) -> Self {
+        let turn = |digit: Digit| Digit { axis: digit.axis.other(), ..digit };
+        Self { lanes: self.lanes.map(turn), registers: self.registers.map(turn) }
+    }
 }
 
 /// One matrix instruction. It accumulates f64 in f64, i8 in i32, and the rest in f32.
@@ -104,6 +129,8 @@ pub struct MatrixInstruction {
     pub a: FragmentLayout,
     pub b: FragmentLayout,
     pub c: FragmentLayout,
+    /// What reads its operands where K is not contiguous in LDS.
+    pub transposing_load: Option<FragmentLoad>,
     /// Its rate as a multiple of [`Target::gflops`](crate::Target::gflops).
     pub speedup: u32,
 }
@@ -125,7 +152,21 @@ const fn mfma(input: InputType, intrinsic: Name, operand_type: Name, k: u32, spe
         InputType::F64 => FragmentLayout::new([Digit::columns(16, 1), Digit::rows(4, 1)], Digit::rows(4, 4)),
         _ => FragmentLayout::new([Digit::columns(16, 1), Digit::rows(4, 4)], Digit::rows(4, 1)),
     };
-    MatrixInstruction { input, intrinsic, call: Call::Mfma, operand_type, m: 16, n: 16, k, a, b: a, c, speedup }
+    let call = Call::Mfma;
+    MatrixInstruction {
+        input,
+        intrinsic,
+        call,
+        operand_type,
+        m: 16,
+        n: 16,
+        k,
+        a,
+        b: a,
+        c,
+        transposing_load: None,
+        speedup,
+    }
 }
 
 const fn wmma(
@@ -137,7 +178,20 @@ const fn wmma(
     speedup: u32,
 ) -> MatrixInstruction {
     let call = if matches!(input, InputType::I8) { Call::WmmaInteger } else { Call::Wmma };
-    MatrixInstruction { input, intrinsic, call, operand_type, m: 16, n: 16, k: 16, a, b: a, c, speedup }
+    MatrixInstruction {
+        input,
+        intrinsic,
+        call,
+        operand_type,
+        m: 16,
+        n: 16,
+        k: 16,
+        a,
+        b: a,
+        c,
+        transposing_load: None,
+        speedup,
+    }
 }
 
 /// On gfx11 both halves of a wave hold the whole of each operand.
@@ -165,8 +219,42 @@ const fn wmma12(input: InputType, intrinsic: Name, operand_type: Name, speedup: 
     )
 }
 
+/// The lanes of a wave make a grid of 16 columns, and each has one sum.
+const fn packed_dot(
+    input: InputType,
+    intrinsic: Name,
+    operand_type: Name,
+    k: u32,
+    wave_size: u32,
+) -> MatrixInstruction {
+    let m = wave_size / 16;
+    let a = FragmentLayout::new([Digit::copies(16), Digit::rows(m, 1)], Digit::columns(k, 1));
+    let b = FragmentLayout::new([Digit::rows(16, 1), Digit::copies(m)], Digit::columns(k, 1));
+    let c = FragmentLayout::new([Digit::columns(16, 1), Digit::rows(m, 1)], Digit::copies(1));
+    let call = Call::Dot;
+    MatrixInstruction { input, intrinsic, call, operand_type, m, n: 16, k, a, b, c, transposing_load: None, speedup: k }
+}
+
+const fn packed_dots(wave_size: u32) -> [MatrixInstruction; 2] {
+    [
+        packed_dot(InputType::F16, "amdgcn.fdot2", "<2 x half>", 2, wave_size),
+        packed_dot(InputType::I8, "amdgcn.sdot4", "i32", 4, wave_size),
+    ]
+}
+
+pub(crate) const GCN_DOTS: &[MatrixInstruction] = &packed_dots(64);
+pub(crate) const RDNA_DOTS: &[MatrixInstruction] = &packed_dots(32);
+
 const fn at(instruction: MatrixInstruction, speedup: u32) -> MatrixInstruction {
     MatrixInstruction { speedup, ..instruction }
+}
+
+const fn with_transposing_load(instruction: MatrixInstruction, load: FragmentLoad) -> MatrixInstruction {
+    MatrixInstruction { transposing_load: Some(load), ..instruction }
+}
+
+const fn mfma_of_halves(input: InputType, intrinsic: Name, operand_type: Name) -> MatrixInstruction {
+    with_transposing_load(mfma(input, intrinsic, operand_type, 32, 32), FragmentLoad::TransposedHalves)
 }
 
 const F64: MatrixInstruction = mfma(InputType::F64, "amdgcn.mfma.f64.16x16x4f64", "double", 4, 2);
@@ -199,8 +287,8 @@ pub(crate) const CDNA3_AND_4: &[MatrixInstruction] = &[F64, F32, at(F16, 16), at
 pub(crate) const CDNA4: &[MatrixInstruction] = &[
     at(F64, 1),
     F32,
-    mfma(InputType::F16, "amdgcn.mfma.f32.16x16x32.f16", "<8 x half>", 32, 32),
-    mfma(InputType::BF16, "amdgcn.mfma.f32.16x16x32.bf16", "<8 x bfloat>", 32, 32),
+    mfma_of_halves(InputType::F16, "amdgcn.mfma.f32.16x16x32.f16", "<8 x half>"),
+    mfma_of_halves(InputType::BF16, "amdgcn.mfma.f32.16x16x32.bf16", "<8 x bfloat>"),
     mfma(InputType::I8, "amdgcn.mfma.i32.16x16x64.i8", "<4 x i32>", 64, 64),
     F8E4M3,
     F8E5M2,
@@ -222,18 +310,17 @@ pub(crate) const RDNA4: &[MatrixInstruction] = &[
 
 #[cfg(feature = "nvptx")]
 const fn mma_sync(input: InputType, intrinsic: Name, operand_type: Name, k: u32, speedup: u32) -> MatrixInstruction {
-    let lanes = [Digit::columns(4, k / 4), Digit::rows(8, 1)];
-    let in_register = k / 8;
-    let a = FragmentLayout {
-        lanes,
-        registers: [Digit::columns(in_register, 1), Digit::rows(2, 8), Digit::columns(2, in_register)],
-    };
-    let b = FragmentLayout::new(lanes, Digit::columns(k / 4, 1));
+    let lanes = [Digit::columns(4, k / 8), Digit::rows(8, 1)];
+    let [in_register, halves] = [Digit::columns(k / 8, 1), Digit::columns(2, k / 2)];
+    let a = FragmentLayout { lanes, registers: [in_register, Digit::rows(2, 8), halves] };
+    let b = FragmentLayout { lanes, registers: [in_register, halves, Digit::copies(1)] };
     let c = FragmentLayout {
         lanes: [Digit::columns(4, 2), Digit::rows(8, 1)],
         registers: [Digit::columns(2, 1), Digit::rows(2, 8), Digit::copies(1)],
     };
-    MatrixInstruction { input, intrinsic, call: Call::MmaSync, operand_type, m: 16, n: 8, k, a, b, c, speedup }
+    let transposing_load = if k == 16 { Some(FragmentLoad::TransposedMatrices) } else { None };
+    let call = Call::MmaSync;
+    MatrixInstruction { input, intrinsic, call, operand_type, m: 16, n: 8, k, a, b, c, transposing_load, speedup }
 }
 
 #[cfg(feature = "nvptx")]
@@ -242,4 +329,6 @@ pub(crate) const HOPPER: &[MatrixInstruction] = &[
     mma_sync(InputType::F16, "nvvm.mma.m16n8k16.row.col.f32.f32", "<2 x half>", 16, 9),
     mma_sync(InputType::BF16, "nvvm.mma.m16n8k16.row.col.bf16", "i32", 16, 9),
     mma_sync(InputType::I8, "nvvm.mma.m16n8k32.row.col.s8", "i32", 32, 18),
+    mma_sync(InputType::F8E4M3, "nvvm.mma.m16n8k16.row.col.f32.f32", "<2 x half>", 32, 9),
+    mma_sync(InputType::F8E5M2, "nvvm.mma.m16n8k16.row.col.f32.f32", "<2 x half>", 32, 9),
 ];

@@ -41,6 +41,7 @@ const GCN5: Target = Target {
     latencies: LATENCIES,
     bandwidth: 484,
     gflops: 12_300,
+    copies_to_lds: false,
     float_atomics: NO_ATOMICS,
     fp8: None,
     matrix: &[],
@@ -71,6 +72,7 @@ const CDNA3: Target = Target {
 const CDNA4: Target = Target {
     lds_bytes: 160 * KIB,
     compute_unit: ComputeUnit { lds_bytes_per_cycle: 256, ..CDNA_UNIT },
+    copies_to_lds: true,
     fp8: Some(Fp8::Ocp),
     matrix: matrix::CDNA4,
     ..CDNA3
@@ -85,7 +87,9 @@ const RDNA1: Target = Target {
     ..GCN5
 };
 
-const RDNA2: Target = Target { generic: Some("gfx10-3-generic"), has_xnack: false, ..RDNA1 };
+const RDNA1_WITH_DOTS: Target = Target { matrix: matrix::RDNA_DOTS, ..RDNA1 };
+
+const RDNA2: Target = Target { generic: Some("gfx10-3-generic"), has_xnack: false, ..RDNA1_WITH_DOTS };
 
 const RDNA3: Target = Target {
     family: Family::Gfx11,
@@ -113,7 +117,9 @@ const HOPPER: Target = Target {
     generic: None,
     has_xnack: false,
     wave_size: 32,
-    lds_bytes: 160 * KIB,
+    lds_bytes: 226 * KIB,
+    copies_to_lds: true,
+    fp8: Some(Fp8::Ocp),
     float_atomics: ALL_ATOMICS,
     compute_unit: ComputeUnit { max_threads: 2048, flops_per_cycle: 256, ..GCN_UNIT },
     matrix: matrix::HOPPER,
@@ -129,7 +135,7 @@ pub(crate) static TARGETS: &[Target] = &[
     row("gfx900", GCN5, 64, 484, 12_300),
     row("gfx902", GCN5, 11, 47, 1_800),
     row("gfx904", GCN5, 20, 189, 3_300),
-    row("gfx906", Target { has_sramecc: true, ..GCN5 }, 60, 1024, 13_400),
+    row("gfx906", Target { has_sramecc: true, matrix: matrix::GCN_DOTS, ..GCN5 }, 60, 1024, 13_400),
     row("gfx908", CDNA1, 120, 1228, 23_100),
     row("gfx909", GCN5, 3, 38, 400),
     row("gfx90a", CDNA2, 110, 1600, 23_900),
@@ -137,8 +143,8 @@ pub(crate) static TARGETS: &[Target] = &[
     row("gfx942", CDNA3, 304, 5300, 81_700),
     row("gfx950", CDNA4, 256, 8000, 78_600),
     row("gfx1010", RDNA1, 40, 448, 9_750),
-    row("gfx1011", RDNA1, 40, 394, 5_300),
-    row("gfx1012", RDNA1, 22, 224, 5_200),
+    row("gfx1011", RDNA1_WITH_DOTS, 40, 394, 5_300),
+    row("gfx1012", RDNA1_WITH_DOTS, 22, 224, 5_200),
     row("gfx1013", RDNA1, 24, 448, 6_100),
     row("gfx1030", RDNA2, 80, 512, 23_000),
     row("gfx1031", RDNA2, 40, 384, 13_200),

@@ -26,16 +26,9 @@ impl Tile {
         tile
     }
 
-    fn renumber_registers(&self, layout: &Layout) -> Option<Tile> {
-        let own = self.layout();
-        if own.threads != layout.threads || !own.is_one_round() || !layout.is_one_round() {
-            return None;
-        }
-        let value = |register| {
-            let wanted = layout.position(0, register);
-            (0..own.register_count()).find(|&held| own.position(0, held) == wanted).map(|held| self.values()[held])
-        };
-        Some(Tile::new(layout, (0..layout.register_count()).map(value).collect::<Option<_>>()?))
+    pub(crate) fn renumber_registers(&self, layout: &Layout) -> Option<Tile> {
+        let registers = self.layout().registers_for(layout)?;
+        Some(Tile::new(layout, registers.into_iter().map(|register| self.values()[register]).collect()))
     }
 }
 

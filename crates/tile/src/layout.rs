@@ -3,6 +3,8 @@
 use kernel::{Builder, Index, Val};
 use target::{Axis, Digit, FragmentLayout};
 
+use crate::{Interleave, SLOT_GROUP};
+
 /// The numbers of a register and of a thread are written in mixed radix, least significant digit first, and each digit
 /// moves along one axis of the tile. A thread's number is its lane, plus its wave times the size of a wave.
 ///
@@ -186,23 +188,41 @@ impl Layout {
         layout
     }
 
-    /// Shuffles the positions along `axis` as one does cards: each `ways` groups of `group` positions are interleaved.
-    pub(crate) fn interleaved(mut self, axis: Axis, group: u32, ways: u32) -> Self {
+    /// The layout in rows of one that is in slots along `axis`.
+    pub(crate) fn interleaved(mut self, axis: Axis, interleave: Interleave) -> Self {
+        let Interleave { ways, unit } = interleave;
         if ways == 1 {
             return self;
         }
         for digits in [&mut self.registers, &mut self.threads] {
-            split_at_step(digits, axis, group);
-            split_at_step(digits, axis, group * ways);
+            for step in [unit, SLOT_GROUP, interleave.span()] {
+                split_at_step(digits, axis, step);
+            }
             for digit in digits.iter_mut().filter(|digit| digit.moves_along(axis)) {
-                if digit.step < group {
+                if (unit..SLOT_GROUP).contains(&digit.step) {
                     digit.step *= ways;
-                } else if digit.step < group * ways {
-                    digit.step /= group;
+                } else if (SLOT_GROUP..interleave.span()).contains(&digit.step) {
+                    digit.step = digit.step / SLOT_GROUP * unit;
                 }
             }
         }
         self
+    }
+
+    /// For each register of `other`, the one of this layout that holds its element, if every thread has its own.
+    pub fn registers_for(&self, other: &Layout) -> Option<Vec<usize>> {
+        let has_same_threads =
+            (0..self.workgroup_size).all(|thread| self.position(thread, 0) == other.position(thread, 0));
+        if self.workgroup_size != other.workgroup_size
+            || !self.is_one_round()
+            || !other.is_one_round()
+            || !has_same_threads
+        {
+            return None;
+        }
+        let held: Vec<[u32; 2]> = (0..self.register_count()).map(|register| self.position(0, register)).collect();
+        let find = |register| held.iter().position(|&position| position == other.position(0, register));
+        (0..other.register_count()).map(find).collect()
     }
 }
 

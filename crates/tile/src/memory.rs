@@ -19,6 +19,25 @@ impl Window {
     pub fn new(origin: [&Index; 2], extents: [u64; 2]) -> Self {
         Self { origin: origin.map(Index::clone), extents: extents.map(Index::from) }
     }
+
+    /// The greatest power of two that both the origin and the extent are known to be multiples of.
+    pub(crate) fn alignment(&self, axis: Axis) -> u32 {
+        let indices = [&self.origin[axis as usize], &self.extents[axis as usize]];
+        let bits = indices.map(|index| (index.stride() | index.offset()).trailing_zeros());
+        1 << bits[0].min(bits[1]).min(u32::BITS - 1)
+    }
+
+    pub fn transposed(&self) -> Self {
+        let swapped = |[row, column]: &[Index; 2]| [column.clone(), row.clone()];
+        Self { origin: swapped(&self.origin), extents: swapped(&self.extents) }
+    }
+
+    /// The position in the matrix of one in the tile, and whether it is inside.
+    pub(crate) fn locate(&self, b: &Builder, position: &[Index; 2]) -> ([Index; 2], Val) {
+        let at = [0, 1].map(|axis| &self.origin[axis] + &position[axis]);
+        let inside = b.and(b.less(&at[0], &self.extents[0]), b.less(&at[1], &self.extents[1]));
+        (at, inside)
+    }
 }
 
 /// What a load gives beyond the end of the matrix along an axis. It never reads there.
@@ -57,31 +76,57 @@ impl Source<'_> {
     }
 }
 
+/// An aligned run of elements along an axis, which share one bounds check, from a position in a window.
+pub(crate) fn read_run(
+    b: &Builder,
+    source: &Source,
+    window: &Window,
+    edges: [Edge; 2],
+    position: &[Index; 2],
+    (along, width): (Axis, u32),
+) -> Vec<Masked> {
+    let along = along as usize;
+    let mut first = position.clone();
+    let mut inside = b.bool(true);
+    for axis in 0..2 {
+        let start = &window.origin[axis] + &position[axis];
+        first[axis] = clamp_run(b, &start, &window.extents[axis], if axis == along { width } else { 1 });
+        if edges[axis] == Edge::Zero {
+            inside = b.and(inside, b.less(&start, &window.extents[axis]));
+        }
+    }
+    let element = |lane: u32| {
+        let mut at = first.clone();
+        at[along] = &first[along] + lane;
+        let element = source.element(b, &at);
+        Masked { value: element.value, mask: b.and(inside, element.mask) }
+    };
+    (0..width).map(element).collect()
+}
+
 impl Tile {
     /// Reads a window. The layout's first register digit gives the vectors, whose elements share one bounds check.
     pub fn load(b: &Builder, layout: &Layout, source: &Source, window: &Window, edges: [Edge; 2]) -> Tile {
-        let (along, width) = vector_of(layout, window);
+        let vector = vector_of(layout, window);
         let mut values = Vec::new();
-        for position in layout.positions(b).iter().step_by(width as usize) {
-            let mut first = position.clone();
-            let mut inside = b.bool(true);
-            for axis in 0..2 {
-                let start = &window.origin[axis] + &position[axis];
-                first[axis] = clamp_run(b, &start, &window.extents[axis], if axis == along { width } else { 1 });
-                if edges[axis] == Edge::Zero {
-                    inside = b.and(inside, b.less(&start, &window.extents[axis]));
-                }
-            }
-            let mut vector = Vec::new();
-            for lane in 0..width {
-                let mut at = first.clone();
-                at[along] = &first[along] + lane;
-                let element = source.element(b, &at);
-                vector.push(Masked { value: element.value, mask: b.and(inside, element.mask) });
-            }
-            values.extend(apply_masks(b, &vector));
+        for position in layout.positions(b).iter().step_by(vector.1 as usize) {
+            values.extend(apply_masks(b, &read_run(b, source, window, edges, position, vector)));
         }
         Tile::new(layout, values)
+    }
+
+    /// Reads `length` columns, which is a power of two, from a multiple of it.
+    pub(crate) fn load_run(
+        b: &Builder,
+        source: &Source,
+        window: &Window,
+        edges: [Edge; 2],
+        [row, column]: [&Index; 2],
+        length: u32,
+    ) -> Vec<Val> {
+        let width = window.alignment(Axis::Column).min(length);
+        let read = |offset| read_run(b, source, window, edges, &[row.clone(), column + offset], (Axis::Column, width));
+        (0..length).step_by(width as usize).flat_map(|offset| apply_masks(b, &read(offset))).collect()
     }
 
     /// Calls `write(mask, position in the matrix, value)` for each register, row by row. The mask holds in one thread
@@ -91,8 +136,7 @@ impl Tile {
         for line in self.layout().lines(Axis::Column) {
             let is_owner = self.layout().is_owner(b, line[0]);
             for register in line {
-                let at = [0, 1].map(|axis| &window.origin[axis] + &positions[register][axis]);
-                let inside = b.and(b.less(&at[0], &window.extents[0]), b.less(&at[1], &window.extents[1]));
+                let (at, inside) = window.locate(b, &positions[register]);
                 write(b.and(is_owner, inside), &at, self.values()[register]);
             }
         }
@@ -100,14 +144,9 @@ impl Tile {
 }
 
 /// The axis and the width of the longest vectors that lie wholly inside the matrix or wholly outside it.
-fn vector_of(layout: &Layout, window: &Window) -> (usize, u32) {
-    let Some(digit) = layout.registers.first().filter(|digit| digit.step == 1) else { return (0, 1) };
-    let axis = digit.axis as usize;
-    let mut bits = digit.extent.trailing_zeros();
-    for index in [&window.origin[axis], &window.extents[axis]] {
-        bits = bits.min(index.stride().trailing_zeros()).min(index.offset().trailing_zeros());
-    }
-    (axis, 1 << bits)
+fn vector_of(layout: &Layout, window: &Window) -> (Axis, u32) {
+    let Some(digit) = layout.registers.first().filter(|digit| digit.step == 1) else { return (Axis::Row, 1) };
+    (digit.axis, window.alignment(digit.axis).min(1 << digit.extent.trailing_zeros()))
 }
 
 /// The start of an aligned run, moved back to the last one where it lies beyond `extent`, which `run` divides.

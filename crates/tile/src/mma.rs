@@ -1,19 +1,76 @@
-//! A workgroup's accumulator, and the MMA that adds to it the product of two tiles in LDS.
+//! A workgroup's accumulator, and the MMA that adds to it the product of two tiles.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use kernel::{Builder, Index, Scalar, Val};
 use target::{Axis, Digit};
 
+use crate::fragments::{FragmentReader, Fragments, from_registers};
 use crate::layout::count;
-use crate::{CHUNK_BYTES, Layout, LdsShape, LdsTile, MmaAtom, SLOT_GROUP, Tile, TileVar};
+use crate::{Interleave, Layout, MmaAtom, Operand, Tile, TileVar};
+
+/// How the waves of a workgroup share a product. They take turns along M, and each has one range of N.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MmaGrid {
+    pub atom: MmaAtom,
+    /// Each pair is for M and N.
+    pub extents: [u32; 2],
+    pub waves: [u32; 2],
+    /// Those of the operands.
+    pub interleave: [Interleave; 2],
+}
+
+impl MmaGrid {
+    pub fn of(atom: MmaAtom, waves: [u32; 2], operands: &[Operand; 2]) -> Self {
+        let extents = operands.each_ref().map(|operand| operand.shape()[0]);
+        Self { atom, extents, waves, interleave: operands.each_ref().map(Operand::interleave) }
+    }
+
+    /// A wave's atoms along M and along N.
+    fn repeats(&self) -> [Digit; 2] {
+        let [m, n, _] = self.atom.shape();
+        let [height, width] = [0, 1].map(|side| self.extents[side] / self.waves[side]);
+        assert!(height.is_multiple_of(m) && width.is_multiple_of(n), "a wave's tile is not made of whole atoms");
+        [Digit::rows(height / m, m * self.waves[0]), Digit::columns(width / n, n)]
+    }
+
+    fn wave_digits(&self) -> [Digit; 2] {
+        let width = self.extents[1] / self.waves[1];
+        [Digit::columns(self.waves[1], width), Digit::rows(self.waves[0], self.atom.shape()[0])]
+    }
+
+    /// Of the sums.
+    pub fn layout(&self) -> Layout {
+        let fragment = self.atom.accumulator();
+        let [rows, columns] = self.repeats();
+        let registers = [&fragment.registers[..], &[columns, rows]].concat();
+        let threads = [fragment.lanes, self.wave_digits()].concat();
+        Layout::new(&registers, &threads, self.atom.wave_size)
+            .interleaved(Axis::Row, self.interleave[0])
+            .interleaved(Axis::Column, self.interleave[1])
+    }
+
+    /// The layout in which A needs no LDS, where it has `k` columns of `scalar`. The atom is a matrix unit's.
+    pub fn lhs_layout(&self, scalar: Scalar, k: u32) -> Layout {
+        let fragment = self.atom.operand(0);
+        let step = self.atom.step(scalar);
+        let parts = step / self.atom.shape()[2];
+        let mut lanes = fragment.lanes;
+        for digit in lanes.iter_mut().filter(|digit| digit.axis == Axis::Column) {
+            digit.step *= parts;
+        }
+        let mut registers = fragment.registers.to_vec();
+        registers[0].extent *= parts;
+        registers.extend([Digit::columns(k / step, step), self.repeats()[0]]);
+        let threads = [lanes, [Digit::copies(self.waves[1]), self.wave_digits()[1]]].concat();
+        Layout::new(&registers, &threads, self.atom.wave_size)
+    }
+}
 
 /// A tile of M by N sums, in the fragments of an MMA atom. It dereferences to the variable that holds them.
 pub struct Accumulator {
     sums: TileVar,
-    atom: MmaAtom,
-    operands: [LdsShape; 2],
+    pub(crate) grid: MmaGrid,
     /// For A and for B, the first slot of each fragment that this wave multiplies.
     slots: [Vec<Index>; 2],
 }
@@ -27,51 +84,22 @@ impl Deref for Accumulator {
 }
 
 impl Accumulator {
-    /// Zeros, for products of tiles shaped as `operands` are. The workgroup is a grid of `waves`, along M and N.
-    pub fn new(b: &Builder, atom: MmaAtom, scalar: Scalar, waves: [u32; 2], operands: [&LdsTile; 2]) -> Self {
-        let operands = operands.map(LdsTile::shape);
-        let [m, n, _] = atom.shape();
-        let [height, width] = [0, 1].map(|side| operands[side].rows / waves[side]);
-        assert!(height.is_multiple_of(m) && width.is_multiple_of(n), "a wave's tile is not made of whole atoms");
-        // Waves take turns along M, and each has one range of N.
-        let repeats = [Digit::columns(width / n, n), Digit::rows(height / m, m * waves[0])];
-        let wave_digits = [Digit::columns(waves[1], width), Digit::rows(waves[0], m)];
-
-        let first = Layout::new(&[], &wave_digits, 1).first_position(&(b.thread() / atom.wave_size));
-        let slots_along = |first: &Index, repeat: Digit| (0..repeat.extent).map(|i| first + i * repeat.step).collect();
-        let slots = [slots_along(&first[0], repeats[1]), slots_along(&first[1], repeats[0])];
-
-        let fragment = atom.accumulator();
-        let registers = [&fragment.registers[..], &repeats].concat();
-        let threads = [fragment.lanes, wave_digits].concat();
-        let layout = Layout::new(&registers, &threads, atom.wave_size)
-            .interleaved(Axis::Row, SLOT_GROUP, operands[0].interleave)
-            .interleaved(Axis::Column, SLOT_GROUP, operands[1].interleave);
-        let zeros = Tile::splat(&layout, b.bits(scalar, 0));
-        let sums = TileVar::in_vectors(b, &zeros, count(&fragment.registers) as usize);
-        Self { sums, atom, operands, slots }
+    /// Zeros.
+    pub fn new(b: &Builder, grid: MmaGrid, scalar: Scalar) -> Self {
+        let first = Layout::new(&[], &grid.wave_digits(), 1).first_position(&(b.thread() / grid.atom.wave_size));
+        let repeats = grid.repeats();
+        let slots =
+            [0, 1].map(|side| (0..repeats[side].extent).map(|i| &first[side] + i * repeats[side].step).collect());
+        let zeros = Tile::splat(&grid.layout(), b.bits(scalar, 0));
+        let sums = TileVar::in_vectors(b, &zeros, count(&grid.atom.accumulator().registers) as usize);
+        Self { sums, grid, slots }
     }
 
-    /// Adds `A[m, k] * B[n, k]` over all the K of one stage of each tile.
-    pub fn mma(&self, b: &Builder, operands: [&LdsTile; 2], stage: &Index) {
-        assert_eq!(operands.map(LdsTile::shape), self.operands, "an accumulator is for other operands");
-        let shape = self.operands[0];
-        assert_eq!((shape.k, shape.scalar), (self.operands[1].k, self.operands[1].scalar), "the operands do not match");
-        let lane = b.thread() % self.atom.wave_size;
-        let readers = [0, 1].map(|side| FragmentReader::new(b, self.atom, side, operands[side], stage, &lane));
-        // In one step each group of lanes reads chunks of its own, which may feed several atoms.
-        let groups = self.atom.k_groups();
-        let chunks = readers[0].chunks;
-        let group = &readers[1].lane_position[1] / self.atom.k_per_lane();
-        let step = |number: Index| {
-            let first_chunk = (number * groups + &group) * chunks;
-            let [lhs, rhs] = [0, 1].map(|side| -> Vec<Vec<Val>> {
-                self.slots[side].iter().map(|slot| readers[side].read(slot, &first_chunk)).collect()
-            });
-            self.multiply(b, &lhs, &rhs);
-        };
-        let steps = shape.k / (shape.chunk() * groups * chunks);
-        if self.atom.instruction.is_some() {
+    /// Adds `A[m, k] * B[n, k]`.
+    pub fn mma(&self, b: &Builder, operands: &[Operand; 2]) {
+        let step = |number: Index| self.multiply(b, &self.read(b, operands, &number));
+        let steps = self.steps(b, operands);
+        if self.grid.atom.is_matrix_unit() {
             for number in 0..steps {
                 step(number.into());
             }
@@ -81,75 +109,47 @@ impl Accumulator {
         }
     }
 
-    /// Each operand comes by slot, and then as the fragments of successive parts of K.
-    fn multiply(&self, b: &Builder, lhs: &[Vec<Val>], rhs: &[Vec<Val>]) {
+    pub(crate) fn steps(&self, b: &Builder, operands: &[Operand; 2]) -> u32 {
+        let [lhs, rhs] = operands.each_ref().map(|operand| (operand.shape()[1], operand.scalar(b)));
+        assert_eq!(lhs, rhs, "the operands do not match");
+        assert_eq!(
+            self.grid,
+            MmaGrid::of(self.grid.atom, self.grid.waves, operands),
+            "the operands are for other sums"
+        );
+        lhs.0 / self.grid.atom.step(lhs.1)
+    }
+
+    pub(crate) fn read(&self, b: &Builder, operands: &[Operand; 2], step: &Index) -> [Fragments; 2] {
+        let atom = self.grid.atom;
+        [0, 1].map(|side| match operands[side] {
+            Operand::Lds { tile, ref stage, is_transposed } => {
+                FragmentReader { b, atom, side, tile, stage, is_transposed }.read(&self.slots[side], step)
+            }
+            Operand::Registers(tile) => {
+                let layout = self.grid.lhs_layout(b.scalar(tile.values()[0]), tile.layout().shape()[1]);
+                let tile = tile.renumber_registers(&layout).filter(|_| side == 0).expect("each lane has its part of A");
+                from_registers(
+                    b,
+                    atom,
+                    &tile,
+                    step.as_constant().expect("a matrix unit's steps are written out") as u32,
+                )
+            }
+        })
+    }
+
+    pub(crate) fn multiply(&self, b: &Builder, [lhs, rhs]: &[Fragments; 2]) {
         let mut sums: Vec<Val> = self.sums.vars.iter().map(|&var| b.get(var)).collect();
         for part in 0..lhs[0].len() {
             for (row, x) in sums.chunks_mut(rhs.len()).zip(lhs) {
                 for (sum, y) in row.iter_mut().zip(rhs) {
-                    *sum = self.atom.multiply_add(b, x[part], y[part], *sum);
+                    *sum = self.grid.atom.multiply_add(b, x[part], y[part], *sum);
                 }
             }
         }
         for (&var, sum) in self.sums.vars.iter().zip(sums) {
             b.set(var, sum);
         }
-    }
-}
-
-/// Reads one operand's fragments from a stage of its tile.
-struct FragmentReader<'a> {
-    b: &'a Builder,
-    tile: &'a LdsTile,
-    stage: &'a Index,
-    fragment: Layout,
-    /// The slot and the K of this lane's first element in a fragment.
-    lane_position: [Index; 2],
-    k_per_lane: u32,
-    /// The chunks of a slot that a lane reads in one step.
-    chunks: u32,
-    /// What fragments are made of: a matrix instruction takes its operands packed in `I32`s.
-    word: Scalar,
-}
-
-impl<'a> FragmentReader<'a> {
-    fn new(b: &'a Builder, atom: MmaAtom, side: usize, tile: &'a LdsTile, stage: &'a Index, lane: &Index) -> Self {
-        let fragment = Layout::of_fragment(&atom.operand(side), atom.wave_size);
-        Self {
-            b,
-            tile,
-            stage,
-            lane_position: fragment.first_position(lane),
-            fragment,
-            k_per_lane: atom.k_per_lane(),
-            chunks: atom.k_per_lane().div_ceil(tile.shape().chunk()),
-            word: if atom.instruction.is_some() { Scalar::I32 } else { tile.shape().scalar },
-        }
-    }
-
-    /// One step's fragments for the slots from `first_slot`.
-    fn read(&self, first_slot: &Index, first_chunk: &Index) -> Vec<Val> {
-        let b = self.b;
-        let element_bytes = self.tile.shape().scalar.bytes() as u32;
-        let word_bytes = self.word.bytes() as u32;
-        let slot = first_slot + &self.lane_position[0];
-        let mut chunks_read = BTreeMap::new();
-        let mut fragments = Vec::new();
-        for part in 0..self.chunks * self.tile.shape().chunk() / self.k_per_lane {
-            let mut words = Vec::new();
-            for register in (0..self.fragment.register_count()).step_by((word_bytes / element_bytes).max(1) as usize) {
-                let [row, k] = self.fragment.position(0, register);
-                let start = (part * self.k_per_lane + k) * element_bytes;
-                for byte in (start..start + element_bytes).step_by(word_bytes as usize) {
-                    let number = byte / CHUNK_BYTES;
-                    let read =
-                        || self.tile.read_chunk(b, self.stage, &(&slot + row), &(first_chunk + number), self.word);
-                    let chunk = *chunks_read.entry((row, number)).or_insert_with(read);
-                    words.push(b.extract(chunk, byte % CHUNK_BYTES / word_bytes));
-                }
-            }
-            fragments.push(b.vector(&words));
-        }
-        fragments
     }
 }

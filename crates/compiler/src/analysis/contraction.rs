@@ -1,6 +1,6 @@
-//! A `Dot` or a `Convolution` as a batch of GEMMs: nested loops, and where each array is touched in them.
+//! A `Dot`, a `RaggedDot` or a `Convolution` as a batch of GEMMs: nested loops, and where each array is touched in them.
 
-use ir::{Convolution, DType, DotDims, Graph, Node, Op, other_dims};
+use ir::{Convolution, DType, DotDims, Graph, Node, Op, OperandPrecision, Ragged, other_dims};
 use kernel::{Builder, Index, Val, delinearize};
 use tile::{Axis, Contiguity};
 
@@ -8,6 +8,8 @@ use tile::{Axis, Contiguity};
 pub const LHS: usize = 0;
 pub const RHS: usize = 1;
 pub const RESULT: usize = 2;
+/// The operands of a `RaggedDot` with the starts and the ends of its groups.
+pub const GROUP_BOUNDS: [usize; 2] = [2, 3];
 
 /// The dimension of a batch of GEMMs that a loop is a part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +58,15 @@ pub fn accumulator_type(operands: DType, result: DType) -> DType {
         _ if result.is_float() => DType::F32,
         _ if result.bits() == 64 => DType::I64,
         _ => DType::I32,
+    }
+}
+
+pub fn precision_of(op: &Op) -> OperandPrecision {
+    match op {
+        Op::Dot(dims) => dims.precision,
+        Op::Convolution(dims) => dims.precision,
+        Op::RaggedDot { precision, .. } => *precision,
+        _ => OperandPrecision::Full,
     }
 }
 
@@ -109,6 +120,8 @@ pub struct Contraction {
     loops: Vec<GemmLoop>,
     /// The loops' numbers from the outermost to the innermost. Only the order within a [`GemmDim`] matters.
     order: Vec<usize>,
+    /// Whether that order has to stay.
+    is_ordered: bool,
     arrays: [Vec<Coordinate>; 3],
     shapes: [Vec<u64>; 3],
 }
@@ -119,6 +132,7 @@ impl Contraction {
         match &node.op {
             Op::Dot(dims) => Self::dot(dims, shapes),
             Op::Convolution(dims) => Self::convolution(dims, shapes),
+            Op::RaggedDot { kind, .. } => Self::ragged(*kind, shapes),
             other => unreachable!("{other:?} is no contraction"),
         }
     }
@@ -126,7 +140,7 @@ impl Contraction {
     fn empty(shapes: [&[u64]; 3]) -> Self {
         let zero = Coordinate { terms: Vec::new(), offset: 0, dilation: 1 };
         let arrays = shapes.map(|shape| vec![zero.clone(); shape.len()]);
-        Self { loops: Vec::new(), order: Vec::new(), arrays, shapes: shapes.map(Vec::from) }
+        Self { loops: Vec::new(), order: Vec::new(), is_ordered: false, arrays, shapes: shapes.map(Vec::from) }
     }
 
     /// Adds an innermost loop that runs along the given `(array, dimension)`s, inside any that run along them already.
@@ -160,6 +174,32 @@ impl Contraction {
         for (&lhs, &rhs) in dims.lhs_contracting.iter().zip(&dims.rhs_contracting) {
             contraction.add_loop(GemmDim::K, shapes[LHS][lhs], &[(LHS, lhs), (RHS, rhs)]);
         }
+        contraction
+    }
+
+    /// The dense product that a ragged one is a part of.
+    fn ragged(kind: Ragged, shapes: [&[u64]; 3]) -> Self {
+        let mut contraction = Self::empty(shapes);
+        let loops: [(GemmDim, &[(usize, usize)]); 5] = match kind {
+            Ragged::Rows => [
+                (GemmDim::Batch, &[(LHS, 0), (RHS, 0), (RESULT, 0)]),
+                (GemmDim::M, &[(LHS, 1), (RESULT, 1)]),
+                (GemmDim::N, &[(RHS, 3), (RESULT, 2)]),
+                (GemmDim::K, &[(RHS, 1)]),
+                (GemmDim::K, &[(LHS, 2), (RHS, 2)]),
+            ],
+            Ragged::Contracted => [
+                (GemmDim::Batch, &[(LHS, 0), (RHS, 0), (RESULT, 0)]),
+                (GemmDim::Batch, &[(RESULT, 1)]),
+                (GemmDim::M, &[(LHS, 2), (RESULT, 2)]),
+                (GemmDim::N, &[(RHS, 2), (RESULT, 3)]),
+                (GemmDim::K, &[(LHS, 1), (RHS, 1)]),
+            ],
+        };
+        for (dim, along) in loops {
+            contraction.add_loop(dim, shapes[along[0].0][along[0].1], along);
+        }
+        contraction.is_ordered = true;
         contraction
     }
 
@@ -223,7 +263,7 @@ impl Contraction {
             let fastest = dims[array].and_then(|dim| self.fastest_loop(array, dim));
             let Some(FastestLoop { number, is_dense: true }) = fastest else { continue };
             let is_tap = self.loops[number].dim == GemmDim::K && self.arrays[LHS].iter().any(|at| at.shares(number));
-            if !is_tap {
+            if !is_tap && !self.is_ordered {
                 self.order.retain(|&other| other != number);
                 self.order.push(number);
             }

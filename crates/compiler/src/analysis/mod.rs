@@ -16,4 +16,4 @@ pub use matrices::MatrixBatch;
 pub use reduction::{ReductionDomain, may_repeat};
 pub use scatter::{ScatterCombiner, ScatterShape, Update};
 pub use sources::*;
-pub use uses::{count_uses, live_nodes, unshaped};
+pub use uses::{Users, count_uses, is_ordered, live_nodes, unshaped};

@@ -1,7 +1,7 @@
 //! Which values a graph needs.
 
 use cranelift_entity::SecondaryMap;
-use ir::{Graph, NodeId, Op, Value};
+use ir::{Graph, Node, NodeId, Op, Value};
 
 /// Whether each node's results are needed.
 pub fn live_nodes(graph: &Graph) -> SecondaryMap<NodeId, bool> {
@@ -30,4 +30,32 @@ pub fn unshaped(graph: &Graph, mut value: Value) -> Value {
         value = graph.def(value).operands[0];
     }
     value
+}
+
+/// The live nodes that read each value, in order.
+pub struct Users(SecondaryMap<Value, Vec<NodeId>>);
+
+impl Users {
+    pub fn of_graph(graph: &Graph) -> Self {
+        let live = live_nodes(graph);
+        let mut users = SecondaryMap::<Value, Vec<NodeId>>::new();
+        for (id, node) in graph.nodes().filter(|(id, _)| live[*id]) {
+            for &operand in &node.operands {
+                if users[operand].last() != Some(&id) {
+                    users[operand].push(id);
+                }
+            }
+        }
+        Self(users)
+    }
+
+    pub fn of(&self, value: Value) -> &[NodeId] {
+        &self.0[value]
+    }
+}
+
+/// Whether devices or the host meet in a node, so that all such nodes have to stay in their order.
+pub fn is_ordered(node: &Node) -> bool {
+    matches!(node.op, Op::Exchange(_) | Op::Send { .. } | Op::Receive { .. })
+        || node.op.regions().iter().any(|region| region.nodes().any(|(_, inner)| is_ordered(inner)))
 }

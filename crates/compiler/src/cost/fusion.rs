@@ -8,6 +8,9 @@ use crate::analysis::ReductionDomain;
 /// The most elements for which computing an array anew costs no more than changing a part of it.
 pub const SMALL_ARRAY: u64 = 4096;
 
+/// The most elements of a dynamic slice that is ever stored for the sake of its readers.
+pub const MAX_COPIED_SLICE: u64 = 1 << 16;
+
 /// How much code a kernel has. LLVM's time grows faster than that does, so it is bounded.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CodeSize {

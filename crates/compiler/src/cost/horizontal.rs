@@ -7,6 +7,8 @@ use super::Machine;
 
 /// A launch whose arguments have more bytes than this hides its own fixed cost.
 const SMALL_BYTES: u64 = 16 << 20;
+/// With no more threads it touches little of larger arrays, as the update of a cache does.
+const FEW_THREADS: u64 = 1 << 13;
 /// Holding launches back keeps their arrays alive, so there is a limit to it.
 pub const MAX_HELD_BYTES: u64 = 1 << 30;
 pub const MAX_HELD_LEVELS: usize = 64;
@@ -31,7 +33,8 @@ pub fn instructions(kernel: &Kernel) -> usize {
 pub fn is_small<'a>(mut kernels: impl Iterator<Item = &'a Kernel>, bytes: u64) -> bool {
     let is_light =
         |kernel: &Kernel| kernel.values.len() <= MAX_PART_INSTRUCTIONS && kernel.shared_bytes() <= MAX_LDS_BYTES / 2;
-    bytes <= SMALL_BYTES && kernels.all(is_light)
+    let has_few_threads = |kernel: &Kernel| u64::from(kernel.workgroups) * u64::from(kernel.threads) <= FEW_THREADS;
+    kernels.all(|kernel| is_light(kernel) && (bytes <= SMALL_BYTES || has_few_threads(kernel)))
 }
 
 /// The time of one dispatch of kernels that would take these times by themselves, and move this many bytes in all.

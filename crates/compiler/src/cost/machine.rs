@@ -1,6 +1,6 @@
 //! Occupancy, budgets and rates, from a target's description.
 
-use target::Target;
+use target::{Family, Target};
 
 use super::THREADS;
 
@@ -41,6 +41,17 @@ pub trait Machine {
         let target = self.description();
         let by_registers = target.compute_unit.register_file / (workgroup.registers * workgroup.threads);
         by_registers.min(target.lds_bytes / workgroup.lds_bytes.max(1))
+    }
+
+    /// The most registers that a lane of such a workgroup can have without spilling.
+    fn register_limit(&self, threads: u32) -> u32 {
+        let target = self.description();
+        target.registers.min(target.compute_unit.register_file / threads)
+    }
+
+    /// Whether the code generator may take more registers than it needs, and spill. LLVM's moves loads far ahead.
+    fn schedules_greedily(&self) -> bool {
+        self.description().family != Family::Nvidia
     }
 
     /// The threads that the device holds at once.

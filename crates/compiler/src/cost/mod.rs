@@ -24,11 +24,12 @@ pub mod scatter;
 pub mod sort;
 pub mod split_k;
 pub mod split_reduction;
+pub mod tile_load;
 pub mod top_k;
 
 pub use machine::VECTOR_BYTES;
 use machine::*;
 use problem::Roofline;
-pub use problem::{Choice, Problem};
+pub use problem::{Choice, Costly, Problem};
 
 use crate::context::THREADS;

@@ -1,5 +1,7 @@
 //! What every kind of kernel offers the planner, and the estimate that most of them are built from.
 
+use std::fmt;
+
 use target::Target;
 
 use super::Machine;
@@ -42,6 +44,13 @@ pub trait Problem {
             }
         };
         Choice { estimate: self.estimate(context.target, &config), config }
+    }
+}
+
+/// A problem whose kernels take much of a program's time, and that has many candidates.
+pub trait Costly: Problem<Config: Clone + 'static> + fmt::Debug {
+    fn choose_once(&self, context: CompileContext) -> Choice<Self::Config> {
+        context.memo.remembered(format!("{self:?}"), || self.choose(context))
     }
 }
 

@@ -1,16 +1,16 @@
 //! What fusion needs to know of an operation that has kernels of its own.
 
-use ir::{Dims, Graph, Linalg, Node, Op};
+use ir::{AttentionKind, DType, Dims, Graph, Linalg, Node, Op};
 
 use super::device_loop::DeviceLoop;
 use crate::analysis::MatrixBatch;
-use crate::analysis::attention::{KEYS, VALUES};
+use crate::analysis::attention::{attention_of, varies_along};
 use crate::analysis::contraction::{Contraction, GemmDim, LHS, RESULT, RHS};
 use crate::context::CompileContext;
 use crate::cost::attention::AttentionProblem;
-use crate::cost::gemm::GemmProblem;
+use crate::cost::gemm::{GemmProblem, streamed_operand};
 use crate::cost::linalg::{LinalgProblem, STRIP};
-use crate::cost::{Problem, direct_convolution, top_k};
+use crate::cost::{Costly, direct_convolution, top_k};
 
 /// How a kernel gets at an operand. Unless it says otherwise, what computes the operand may be fused in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +55,8 @@ impl Hero {
             device_loop: None,
         };
         match node.op {
-            Op::Dot(_) | Op::Convolution(_) => hero.describe_contraction(graph, node, context),
-            Op::Attention { .. } => {
-                let problem = AttentionProblem::of(graph, node, [None; 3]);
-                let query_tiles = problem.choose(context).config.query_tiles(problem.sizes);
-                hero.operands[KEYS..=VALUES].fill(OperandUse::Repeatedly(query_tiles));
-                hero.results[0] = ResultUse::Streamed { along: [2][..].into() };
-            }
+            Op::Dot(_) | Op::RaggedDot { .. } | Op::Convolution(_) => hero.describe_contraction(graph, node, context),
+            Op::Attention(_) => hero.describe_attention(graph, node, context),
             Op::Linalg(op) => hero.describe_linalg(graph, node, op, context),
             Op::Scatter { .. } => {
                 let count = node.results.len();
@@ -95,16 +90,49 @@ impl Hero {
             let all = [sizes.batch, sizes.free(operand), sizes.k].into_iter().fold(of_matrix, u64::saturating_mul);
             all.div_ceil(graph.ty(node.operands[operand]).elements())
         };
-        if direct_convolution::suits(sizes) {
+        if matches!(node.op, Op::Convolution(_)) && direct_convolution::suits(sizes) {
             self.operands = [LHS, RHS].map(|own| OperandUse::Repeatedly(reads(own, sizes.free(1 - own)))).into();
             return;
         }
-        let config = GemmProblem::of(graph, node, [None; 3]).choose(context).config;
-        self.operands =
-            [LHS, RHS].map(|own| OperandUse::InMainLoop(reads(own, config.loads_per_element(sizes, own)))).into();
+        let config = GemmProblem::of(graph, node, [None; 3], [false; 2]).choose_once(context).config;
+        self.operands.fill(OperandUse::Stored);
+        for own in [LHS, RHS] {
+            self.operands[own] = OperandUse::InMainLoop(reads(own, config.loads_per_element(sizes, own)));
+        }
+        // Nothing may hold up the loads of the large operand, whose own prologue has their time to hide in.
+        if let Some(large) =
+            streamed_operand(sizes, graph.dtype(node.operands[LHS])).filter(|_| matches!(node.op, Op::Dot(_)))
+        {
+            self.operands[large] = OperandUse::Once;
+            self.operands[1 - large] = OperandUse::EveryIteration;
+        }
         let dims = 0..graph.ty(node.results[0]).rank();
         let along = dims.filter(|&dim| contraction.gemm_dim_along(RESULT, dim) != Some(GemmDim::Batch)).collect();
         self.results[0] = ResultUse::Streamed { along };
+    }
+
+    fn describe_attention(&mut self, graph: &Graph, node: &Node, context: CompileContext) {
+        let op = attention_of(node);
+        let problem = AttentionProblem::of(graph, node);
+        let config = problem.choose_once(context).config;
+        let row_tiles = config.row_tiles(problem.sizes.rows);
+        self.operands[..op.value_operands().end].fill(OperandUse::InMainLoop(row_tiles));
+        if !matches!(op.kind, AttentionKind::Scores { .. }) {
+            for product in 0..op.products {
+                self.operands[op.factors(product)[0]] = OperandUse::Repeatedly(op.parts);
+            }
+        }
+        for operand in op.extra_operands() {
+            self.operands[operand] = match varies_along(graph, node, operand) {
+                // So that neighbouring columns' numbers are neighbours in memory.
+                [false, true] if graph.dtype(node.operands[operand]) == DType::F32 => OperandUse::Stored,
+                [_, true] => OperandUse::InMainLoop(row_tiles),
+                _ => OperandUse::Once,
+            };
+        }
+        for (usage, &result) in self.results.iter_mut().zip(&node.results) {
+            *usage = ResultUse::Streamed { along: (2..graph.ty(result).rank()).rev().take(1).collect() };
+        }
     }
 
     fn describe_linalg(&mut self, graph: &Graph, node: &Node, op: Linalg, context: CompileContext) {

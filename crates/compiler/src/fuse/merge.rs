@@ -8,13 +8,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
-use ir::{Graph, Node, Op, Value};
+use ir::{Graph, Value};
 use rustc_hash::FxHashSet;
 use target::Target;
 
 use super::sharing::Roots;
 use super::{Fusion, FusionKind, Fusions, OperandUse, Read, Refusal, Root, RootKind};
-use crate::analysis::unshaped;
+use crate::analysis::{is_ordered, unshaped};
 
 /// These keep the time of the search in proportion to the graph.
 const MAX_CANDIDATES: usize = 12;
@@ -73,11 +73,6 @@ pub fn merge(graph: &Graph, roots: &[Root], target: &Target) -> Fusions {
         }
     }
     merger.finish()
-}
-
-fn is_ordered(node: &Node) -> bool {
-    matches!(node.op, Op::Exchange(_) | Op::Send { .. } | Op::Receive { .. })
-        || node.op.regions().iter().any(|region| region.nodes().any(|(_, inner)| is_ordered(inner)))
 }
 
 impl Merger<'_> {

@@ -21,6 +21,8 @@ pub struct RecomputeCost {
     leaves: SmallVec<[Value; 4]>,
     /// Whether one of those has no other use, and its own kernel could as well compute this value in its stead.
     pub is_epilogue: bool,
+    /// Whether it is that array in a narrower type.
+    pub is_narrowed: bool,
 }
 
 impl RecomputeCost {
@@ -68,7 +70,11 @@ pub fn recompute_costs(graph: &Graph, kinds: &SecondaryMap<NodeId, RootKind>) ->
             }
             let is_streamed =
                 matches!(&kinds[producer], RootKind::Hero(hero) if hero.is_streamed(result_number(graph, operand)));
-            cost.is_epilogue |= keeps_places && is_alone && (inner.is_epilogue || is_streamed);
+            let [from, to] = [operand, node.results[0]].map(|value| graph.dtype(value).bytes());
+            // Widening costs a reader nothing, and would cost memory.
+            let is_widened = node.op == Op::Convert && to > from;
+            cost.is_epilogue |= keeps_places && is_alone && !is_widened && (inner.is_epilogue || is_streamed);
+            cost.is_narrowed = node.op == Op::Convert && to < from && cost.is_epilogue;
         }
         let steps: u64 = combined_shape(graph, node).iter().product();
         cost.instructions = cost.instructions.saturating_mul(steps);

@@ -170,7 +170,9 @@ impl Cutter<'_> {
             return Some(Cut::ReadBeforeUpdate);
         }
         let own = instructions::of_node(self.graph, node);
-        if is_movement(&node.op) && own == 0 && node.op != Op::DynamicSlice {
+        // Readers of a small slice would each wait for where it starts.
+        let is_large = !self.is_in_kernel && self.graph.ty(node.results[0]).elements() > model::MAX_COPIED_SLICE;
+        if is_movement(&node.op) && own == 0 && (node.op != Op::DynamicSlice || is_large) {
             return None;
         }
         for wish in uses {
@@ -191,7 +193,13 @@ impl Cutter<'_> {
         let elements = graph.ty(node.results[0]).elements();
         let passes = uses.iter().map(|wish| wish.count).sum::<f64>() / elements as f64;
         let is_in_every_iteration = uses.iter().any(|wish| wish.is_in_every_iteration);
-        if uses.len() == 1 && passes <= 1.0 && !is_in_every_iteration {
+        // A reader of the same size may join the epilogue itself, and rearrange it.
+        let may_join = |wish: &Use| {
+            let root = &self.roots[wish.root];
+            matches!(root.kind, RootKind::Pointwise) && graph.ty(root.domain(graph)).elements() == elements
+        };
+        let saves_bytes = cost.is_narrowed && elements > model::SMALL_ARRAY && !uses.iter().all(may_join);
+        if uses.len() == 1 && passes <= 1.0 && !is_in_every_iteration && !saves_bytes {
             return None;
         }
         if cost.is_epilogue {

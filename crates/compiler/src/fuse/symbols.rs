@@ -20,6 +20,8 @@ pub enum Symbol {
     Local,
     /// The position in one of a hero's operands.
     Operand(usize),
+    /// A coordinate in one of a hero's operands.
+    Coordinate(usize),
     /// An index that is read from memory, or the step of one thread's own loop.
     Unknown(usize),
 }
@@ -34,8 +36,9 @@ impl Symbol {
             Symbol::Inner => 4,
             Symbol::Row => 5,
             Symbol::Local => 6,
-            Symbol::Operand(number) => 8 + 2 * number,
-            Symbol::Unknown(number) => 9 + 2 * number,
+            Symbol::Operand(number) => 8 + 3 * number,
+            Symbol::Unknown(number) => 9 + 3 * number,
+            Symbol::Coordinate(dim) => 10 + 3 * dim,
         })
     }
 

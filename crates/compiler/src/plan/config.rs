@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-pub use crate::cost::attention::AttentionConfig;
+pub use crate::cost::attention::{AttentionConfig, ValueTile};
 pub use crate::cost::device_loop::LoopConfig;
 pub use crate::cost::direct_convolution::DirectConvolutionConfig;
 pub use crate::cost::elementwise::{ElementwiseConfig, TransposeConfig};
 pub use crate::cost::fft::{FftConfig, PassConfig, TransformConfig};
 pub use crate::cost::gemm::GemmConfig;
 pub use crate::cost::linalg::{LinalgConfig, MatrixGroupConfig, PANEL, STRIP};
+pub use crate::cost::mma::Mma;
 pub use crate::cost::pooling::PoolingConfig;
 pub use crate::cost::random_bits::RandomBitsConfig;
 pub use crate::cost::reduction::ReductionConfig;
@@ -16,6 +17,7 @@ pub use crate::cost::scan::{ScanConfig, ScanLevel};
 pub use crate::cost::scatter::{AtomicConfig, ScatterConfig};
 pub use crate::cost::sort::SortConfig;
 pub use crate::cost::split_k::SplitK;
+pub use crate::cost::tile_load::TileLoad;
 pub use crate::cost::top_k::TopKConfig;
 
 /// Every choice that the kernels of one fusion are written from.

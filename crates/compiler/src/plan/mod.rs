@@ -51,8 +51,15 @@ pub enum Action {
 
 impl Plan {
     pub(crate) fn of(graph: &Graph, context: CompileContext) -> Result<Plan, Error> {
-        let graph = rewrite::rewrite(graph, context)?;
-        let fuse::Fusions { list, stored } = fuse::fuse(&graph, context)?;
+        let mut graph = rewrite::rewrite(graph, context)?;
+        let mut fused = fuse::fuse(&graph, context)?;
+        // Only now is it known which loops are the host's.
+        let on_host = fused.list.iter().filter(|fusion| matches!(fusion.kind, FusionKind::Host));
+        if let Some(in_strips) = rewrite::in_strips(&graph, &Vec::from_iter(on_host.map(|fusion| fusion.node)))? {
+            graph = in_strips;
+            fused = fuse::fuse(&graph, context)?;
+        }
+        let fuse::Fusions { list, stored } = fused;
         let mut excess = ExcessPrecision::of(&graph);
         let mut fills = FxHashMap::default();
         for value in stored.keys().filter(|&value| stored.contains(value)) {

@@ -1,22 +1,37 @@
 //! Replaces the products that tiles do not suit with operations that fuse better or are simpler.
 
-use ir::{BinaryOp, Builder, Dims, DotDims, Op, TensorType, Value, other_dims};
+use ir::{BinaryOp, Builder, Dims, DotDims, Node, Op, TensorType, Value, other_dims};
 
 use super::dilation::by_phases;
+use super::{Rewriter, alignment, precision, ragged, siblings, storage};
 use crate::analysis::contraction::{Contraction, accumulator_type};
-use crate::cost::gemm::is_thin;
+use crate::cost::gemm::{self, is_thin};
 
 /// What stands for a `Dot` or a `Convolution`, if it should not stay as it is.
-pub fn rewrite(b: &mut Builder, op: &Op, operands: [Value; 2], result: &TensorType) -> Option<Value> {
+pub fn rewrite(b: &mut Rewriter, node: &Node, operands: [Value; 2]) -> Option<Value> {
+    let op = &node.op;
+    let result = b.old.ty(node.results[0]);
     if operands.iter().any(|&operand| b.ty(operand).elements() == 0) || result.elements() == 0 {
         return Some(b.splat(result.dtype, &result.shape, 0));
     }
     let complex = b.dtype(operands[0]).is_complex() || result.dtype.is_complex();
-    let shapes = [b.shape(operands[0]), b.shape(operands[1]), &result.shape];
+    let sizes = Contraction::of(b.old, node).sizes();
+    let target = b.context.target;
+    let dtype = b.dtype(operands[0]);
+    let split = |b: &mut Builder| precision::split(b, target, op, operands, sizes, result);
     let sums = match op {
-        Op::Dot(dims) if is_thin(Contraction::dot(dims, shapes).sizes()) => as_reduction(b, dims, operands, result),
+        Op::Dot(dims) if is_thin(sizes) => as_reduction(b, dims, operands, result),
         _ if complex => by_parts(b, op, operands, result),
-        Op::Convolution(dims) => by_phases(b, dims, operands, result)?,
+        Op::Dot(dims) => ragged::recognize(b, node)
+            .or_else(|| split(b))
+            .or_else(|| storage::batch_outermost(b, node, dims, operands))
+            .or_else(|| alignment::pad(b, dims, operands, sizes, result))
+            .or_else(|| siblings::join(b, node, dims, operands[0]))
+            .or_else(|| {
+                let partial = in_parts(b, dims, operands, gemm::parts_of_k(target, sizes, dtype), result)?;
+                Some(b.reduce(BinaryOp::Add, partial, &[0]))
+            })?,
+        Op::Convolution(dims) => by_phases(b, dims, operands, result).or_else(|| split(b))?,
         _ => return None,
     };
     Some(b.convert(sums, result.dtype))
@@ -53,6 +68,38 @@ fn as_reduction(b: &mut Builder, dims: &DotDims, operands: [Value; 2], result: &
     let wanted = wanted.chain(free[1].iter().map(|&dim| places[1][dim]));
     let permutation: Dims = wanted.map(|place| place - reduced.partition_point(|&dim| dim < place)).collect();
     b.transpose(sums, &permutation)
+}
+
+/// A batch of products over parts of K. Unlike that of a GEMM's own split, their sum fuses into its readers.
+pub(super) fn in_parts(
+    b: &mut Builder,
+    dims: &DotDims,
+    operands: [Value; 2],
+    parts: u64,
+    result: &TensorType,
+) -> Option<Value> {
+    let mut dims = dims.clone();
+    let DotDims { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting, .. } = &mut dims;
+    if parts == 1 || !b.shape(operands[0])[lhs_contracting[0]].is_multiple_of(parts) {
+        return None;
+    }
+    let mut factors = Vec::new();
+    for (operand, batch, contracting) in
+        [(operands[0], lhs_batch, lhs_contracting), (operands[1], rhs_batch, rhs_contracting)]
+    {
+        let cut = contracting[0];
+        let mut shape = b.shape(operand).to_vec();
+        shape[cut] /= parts;
+        shape.insert(cut, parts);
+        for dim in batch.iter_mut().chain(contracting).filter(|dim| **dim >= cut) {
+            *dim += 1;
+        }
+        batch.insert(0, cut);
+        factors.push(b.reshape(operand, &shape));
+    }
+    let sums =
+        TensorType::new(accumulator_type(b.dtype(operands[0]), result.dtype), &[&[parts], &result.shape[..]].concat());
+    Some(b.emit(Op::Dot(dims.into()), &factors, sums))
 }
 
 /// A complex product from real ones.

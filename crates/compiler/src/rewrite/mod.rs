@@ -1,15 +1,23 @@
 //! Graph to graph: turns operations into those that have good kernels on the target, and fixes where values round.
 
+mod alignment;
 mod attention;
+mod axes;
 mod batched_loop;
 mod contraction;
 mod dilation;
 mod host_loop;
 mod linalg;
+mod precision;
+mod ragged;
 mod reduction;
+mod residuals;
 mod rounding;
 mod rounds;
 mod scatter;
+mod siblings;
+mod storage;
+mod strips;
 
 pub use batched_loop::unmasked;
 pub use host_loop::{HostLoop, shares_predicate};
@@ -17,13 +25,17 @@ use ir::{Graph, Node, Op, Value, Values};
 pub use rounding::{ExcessPrecision, Precision};
 use rounds::Rewriter;
 pub use scatter::without_scatters;
+pub use strips::in_strips;
 
 use crate::context::CompileContext;
 use crate::error::Error;
 
 /// The graph with all its operations rewritten, but not those in the regions of its loops and branches.
 pub fn rewrite(graph: &Graph, context: CompileContext) -> Result<Graph, Error> {
-    rounds::until_settled(graph, context, replacement)
+    let with_fewer_residuals = residuals::recompute_scores(graph)?;
+    let graph = with_fewer_residuals.as_ref().unwrap_or(graph);
+    let with_attention = attention::rewrite(graph, context)?;
+    rounds::until_settled(with_attention.as_ref().unwrap_or(graph), context, replacement)
 }
 
 /// What stands for a node, on its new operands, if it should not stay as it is.
@@ -33,9 +45,9 @@ fn replacement(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Valu
     match node.op {
         Op::Scatter { .. } => scatter::if_cheap(x, node, operands).map(single),
         Op::Reduce { .. } => reduction::rewrite(x, node, operands),
-        Op::Dot(_) | Op::Convolution(_) => attention::recognize(x, node)
-            .or_else(|| contraction::rewrite(x, &node.op, [operands[0], operands[1]], graph.ty(node.results[0])))
-            .map(single),
+        Op::Dot(_) | Op::Convolution(_) => contraction::rewrite(x, node, [operands[0], operands[1]]).map(single),
+        Op::Convert => storage::narrow_early(x, node).map(single),
+        Op::Transpose { ref permutation } => storage::batch_innermost(x, node, permutation, operands[0]).map(single),
         Op::Linalg(op) => {
             let results: Vec<_> = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
             linalg::rewrite(x, op, operands, &results)

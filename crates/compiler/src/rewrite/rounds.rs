@@ -1,12 +1,14 @@
 //! Copies a graph with some nodes replaced, again and again until none is.
 
+use std::cell::OnceCell;
 use std::ops::{Deref, DerefMut};
 
 use cranelift_entity::SecondaryMap;
 use cranelift_entity::packed_option::PackedOption;
-use ir::{Builder, Graph, Node, Op, Value, Values};
+use ir::{Builder, Graph, Node, NodeId, Op, Value, Values};
+use rustc_hash::FxHashMap;
 
-use crate::analysis::{ReductionDomain, live_nodes};
+use crate::analysis::{ReductionDomain, Users, is_movement, is_pointwise, live_nodes};
 use crate::context::CompileContext;
 use crate::error::Error;
 
@@ -15,6 +17,7 @@ type Rule = fn(&mut Rewriter, &Node, &[Value]) -> Option<Values>;
 
 /// Far more rounds than an operation that halves its problem in each can take.
 const MAX_ROUNDS: usize = 200;
+const MAX_STEPS_AHEAD: u32 = 32;
 
 /// A graph being rewritten. It dereferences to the builder of the new one.
 pub struct Rewriter<'a> {
@@ -24,6 +27,9 @@ pub struct Rewriter<'a> {
     builder: Builder,
     copies: SecondaryMap<Value, PackedOption<Value>>,
     reductions: Vec<(ReductionDomain, u64)>,
+    users: OnceCell<Users>,
+    /// What [`Rewriter::stored`] has given.
+    stored: FxHashMap<Value, Value>,
 }
 
 impl Deref for Rewriter<'_> {
@@ -44,6 +50,44 @@ impl Rewriter<'_> {
     /// What stands in the new graph for a value that the node being rewritten depends on.
     pub fn copy_of(&self, old: Value) -> Value {
         self.copies[old].expect("operands come before their users")
+    }
+
+    /// Whether a value comes before a node, or a few pointwise steps from what does.
+    pub fn is_near(&self, old: Value, node: NodeId) -> bool {
+        fn search(graph: &Graph, value: Value, node: NodeId, budget: &mut u32) -> bool {
+            let own = graph.def(value);
+            if graph.producer(value) < node || matches!(own.op, Op::Parameter(_)) {
+                return true;
+            }
+            *budget = budget.saturating_sub(1);
+            let is_step =
+                own.op.is_elementwise() || is_movement(&own.op) || own.operands.is_empty() && is_pointwise(&own.op);
+            *budget > 0 && is_step && own.operands.iter().all(|&operand| search(graph, operand, node, budget))
+        }
+        search(self.old, old, node, &mut { MAX_STEPS_AHEAD })
+    }
+
+    /// [`Rewriter::copy_of`] for a value that [is near](Rewriter::is_near) the node being rewritten.
+    pub fn copy_ahead(&mut self, old: Value) -> Value {
+        self.copies[old].expand().unwrap_or_else(|| {
+            let node = self.old.def(old);
+            let operands: Values = node.operands.iter().map(|&operand| self.copy_ahead(operand)).collect();
+            self.builder.copy_node(self.old, node, &operands)[0]
+        })
+    }
+
+    /// The nodes of the old graph that read one of its values.
+    pub fn readers(&self, old: Value) -> &[NodeId] {
+        self.users.get_or_init(|| Users::of_graph(self.old)).of(old)
+    }
+
+    pub fn has_one_reader(&self, old: Value) -> bool {
+        self.readers(old).len() == 1 && !self.old.results.contains(&old)
+    }
+
+    /// A value of the new graph, as one that its readers find in memory.
+    pub fn stored(&mut self, value: Value) -> Value {
+        *self.stored.entry(value).or_insert_with(|| self.builder.infer(Op::Barrier, &[value]))
     }
 
     /// Whether the graph has a reduction of these rows, of this length.
@@ -68,7 +112,15 @@ fn round(old: &Graph, context: CompileContext, rule: Rule) -> Result<(Graph, boo
     let reductions = old.nodes().filter(|(_, node)| matches!(node.op, Op::Reduce { .. }));
     let mut reductions: Vec<_> = reductions.map(|(_, node)| ReductionDomain::of(old, node)).collect();
     reductions.sort_unstable();
-    let mut x = Rewriter { old, context, builder: Builder::new(), copies: SecondaryMap::new(), reductions };
+    let mut x = Rewriter {
+        old,
+        context,
+        builder: Builder::new(),
+        copies: SecondaryMap::new(),
+        reductions,
+        users: OnceCell::new(),
+        stored: FxHashMap::default(),
+    };
     for &parameter in old.parameters() {
         x.copies[parameter] = x.parameter(old.ty(parameter).clone()).into();
     }

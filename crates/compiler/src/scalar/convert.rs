@@ -14,6 +14,9 @@ pub fn convert(b: &Builder, x: Element, to: DType) -> Element {
         Element::of(to, value.ne(0.0) | value.with(x.parts[1]).ne(0.0))
     } else if value.scalar().is_float() {
         from_float(value, to)
+    } else if x.dtype.bits() <= 8 && matches!(to, DType::F16 | DType::BF16) {
+        // Every byte is one of those.
+        Element::of(to, value.cast(integer::extension(x.dtype), Scalar::F32))
     } else {
         from_integer(value, integer::extension(x.dtype), to)
     }

@@ -70,6 +70,7 @@ impl Tables<'_> {
             (Vhlo, 3) => enumerator(input, &["EQ", "NE", "GE", "GT", "LE", "LT"])?,
             (Vhlo, 4) => enumerator(input, &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"])?,
             (Vhlo, 7) => enumerator(input, &["FFT", "IFFT", "RFFT", "IRFFT"])?,
+            (Vhlo, 11) => enumerator(input, &["DEFAULT", "HIGH", "HIGHEST"])?,
             (Vhlo, 12) => enumerator(input, &["DEFAULT", "THREE_FRY", "PHILOX"])?,
             (Vhlo, 13) => enumerator(input, &["INVALID", "UNIFORM", "NORMAL"])?,
             (Vhlo, 16) => enumerator(input, &["TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"])?,

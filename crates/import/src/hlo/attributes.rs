@@ -113,7 +113,10 @@ impl Instruction {
                 [indexed(&self.scatter, SCATTER_DIMS), vec![("unique_indices", flag(self.unique_indices))]].concat()
             }
             "reduce-window" | "select-and-scatter" => window(windows, ["base_dilations", "window_dilations"]),
-            "convolution" => [window(windows, ["lhs_dilation", "rhs_dilation"]), self.convolution_roles()].concat(),
+            "convolution" => {
+                [window(windows, ["lhs_dilation", "rhs_dilation"]), self.convolution_roles(), vec![self.precision()]]
+                    .concat()
+            }
             "dot" => {
                 let dims = self.dot.clone().unwrap_or_default();
                 vec![
@@ -121,6 +124,7 @@ impl Instruction {
                     ("rhs_batching_dimensions", ints(&dims.rhs_batch)),
                     ("lhs_contracting_dimensions", ints(&dims.lhs_contracting)),
                     ("rhs_contracting_dimensions", ints(&dims.rhs_contracting)),
+                    self.precision(),
                 ]
             }
             "fft" => vec![
@@ -177,6 +181,14 @@ impl Instruction {
             }
             _ => Entries::new(),
         })
+    }
+
+    fn precision(&self) -> (&'static str, Attribute) {
+        let sides = self.precision.iter().flat_map(|config| &config.operands);
+        (
+            "precision_config",
+            Attribute::Array(sides.map(|&side| enumerator(side, &["DEFAULT", "HIGH", "HIGHEST"])).collect()),
+        )
     }
 
     fn convolution_roles(&self) -> Entries {

@@ -69,6 +69,7 @@ messages! {
         50 feature_group_count: i64 = int64,
         52 pairs: Vec<Pair> = message repeated,
         58 batch_group_count: i64 = int64,
+        51 precision: Option<Precision> = message optional,
         59 triangular_solve: Option<TriangularSolve> = message optional,
         60 is_stable: bool = bool,
         62 cholesky: Option<Cholesky> = message optional,
@@ -179,6 +180,7 @@ messages! {
         3 unit_diagonal: bool = bool,
         4 transpose_a: i32 = int32,
     }
+    Precision { 1 operands: Vec<i32> = int32 repeated }
     Cholesky { 1 lower: bool = bool }
     Payload { 1 value: Vec<u8> = bytes, 2 id: Option<i64> = int64 optional }
     Sharding {

@@ -30,6 +30,18 @@ fn factors(b: &mut Builder, site: &Site) -> Result<[Value; 2]> {
     Ok([b.convert(lhs, common), b.convert(rhs, common)])
 }
 
+/// `HIGH` on both sides accepts TF32. `DEFAULT` is what a program that asks for nothing has, and stays `F32`.
+fn precision(b: &Builder, site: &Site, factor: Value) -> OperandPrecision {
+    let asked = site.attributes.get("precision_config").or(site.attributes.get("precision"));
+    let is_high = |side: &Attribute| side.as_text().is_ok_and(|text| &**text == "HIGH");
+    match asked.map(Attribute::as_array) {
+        Some(Ok([lhs, rhs])) if is_high(lhs) && is_high(rhs) && b.dtype(factor).real() == DType::F32 => {
+            OperandPrecision::Tf32
+        }
+        _ => OperandPrecision::Full,
+    }
+}
+
 pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
     let (attributes, mut factors) = (site.attributes, factors(b, site)?);
     let mut dims = DotDims {
@@ -37,22 +49,23 @@ pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
         rhs_batch: attributes.dims("rhs_batching_dimensions")?,
         lhs_contracting: attributes.dims("lhs_contracting_dimensions")?,
         rhs_contracting: attributes.dims("rhs_contracting_dimensions")?,
-        precision: OperandPrecision::Full,
+        precision: precision(b, site, factors[0]),
     };
     if site.op.kind() == "dot" {
         dims.lhs_contracting = Dims::from_elem(b.ty(factors[0]).rank().saturating_sub(1), 1);
         dims.rhs_contracting = Dims::from_elem(0, 1);
     }
-    // An algorithm of several passes is at most as precise as the plain product, which stands in for it.
+    // Any other algorithm of several passes is at most as precise as the plain product, which stands in for it.
     let asked =
         ["lhs_precision_type", "rhs_precision_type", "num_primitive_operations"].map(|name| attributes.get(name));
-    if let [Some(Attribute::Type(lhs)), Some(Attribute::Type(rhs)), Some(Attribute::Int(1))] = asked
+    if let [Some(Attribute::Type(lhs)), Some(Attribute::Type(rhs)), Some(Attribute::Int(passes))] = asked
         && lhs == rhs
         && b.dtype(factors[0]) == DType::F32
     {
-        match *lhs {
-            Type::Element(dtype @ (DType::BF16 | DType::F16)) => factors = factors.map(|x| b.convert(x, dtype)),
-            _ if *lhs == Type::TF32 => dims.precision = OperandPrecision::Tf32,
+        match (lhs, passes) {
+            (&Type::Element(dtype @ (DType::BF16 | DType::F16)), 1) => factors = factors.map(|x| b.convert(x, dtype)),
+            (Type::Element(DType::BF16), 3) => dims.precision = OperandPrecision::SplitBf16,
+            (_, 1) if *lhs == Type::TF32 => dims.precision = OperandPrecision::Tf32,
             _ => {}
         }
     }
@@ -81,7 +94,8 @@ pub(super) fn convolution(b: &mut Builder, site: &Site) -> Result<Value> {
     let rhs = b.reverse(rhs, &reversed);
     let feature_groups = attributes.int_or("feature_group_count", 1)?;
     let batch_groups = attributes.int_or("batch_group_count", 1)?;
-    let dims = Convolution { input, kernel, output, window, feature_groups, batch_groups };
+    let dims =
+        Convolution { input, kernel, output, window, feature_groups, batch_groups, precision: precision(b, site, lhs) };
     Ok(b.emit(Op::Convolution(dims.into()), &[lhs, rhs], result.clone()))
 }
 

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::regions::check_window;
 use super::{Signature, Verdict, check_dims, check_permutation, extents, require};
-use crate::{Convolution, DType, DotDims, FftKind, Linalg, RngAlgorithm, TensorType, other_dims};
+use crate::{Convolution, DType, DotDims, FftKind, Linalg, Ragged, RngAlgorithm, TensorType, other_dims};
 
 impl Signature<'_> {
     pub(super) fn top_k(&self) -> Verdict {
@@ -33,6 +33,23 @@ impl Signature<'_> {
         require!(agree, "the contracted dimensions differ");
         let dtype = self.stated.first().unwrap_or(lhs).dtype;
         Ok(TensorType::new(dtype, &[&batch[..], &lhs_free, &rhs_free].concat()))
+    }
+
+    pub(super) fn ragged_dot(&self, kind: Ragged) -> Verdict<TensorType> {
+        let [lhs, rhs, starts, ends] = self.exactly()?;
+        let (&[b, m, k], &[.., n], &[_, g]) = (&lhs.shape[..], &rhs.shape[..], &starts.shape[..]) else {
+            return Err("it takes batches of matrices, and of lists of groups".into());
+        };
+        let (rhs_shape, result) = match kind {
+            Ragged::Rows => (vec![b, g, k, n], vec![b, m, n]),
+            Ragged::Contracted => (vec![b, m, n], vec![b, g, k, n]),
+        };
+        let bounds = TensorType::new(DType::I32, &[b, g]);
+        require!(
+            *rhs == lhs.with_shape(&rhs_shape) && *starts == bounds && *ends == bounds,
+            "the operands do not match"
+        );
+        Ok(self.stated(0)?.with_shape(&result))
     }
 
     pub(super) fn convolution(&self, dims: &Convolution) -> Verdict<TensorType> {

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::movement::{check_indexed_dims, fits_within, indexed_shape};
 use super::{MAX_ELEMENTS, Signature, Types, Verdict, check_dims, extents, list, owned, require, spans_little};
-use crate::{DType, Graph, IndexedDims, Region, TensorType, Value, WindowDim, other_dims};
+use crate::{Attention, DType, Graph, IndexedDims, Region, TensorType, Value, WindowDim, other_dims};
 
 impl Signature<'_> {
     pub(super) fn reduce(&self, dims: &[usize], combine: &Graph) -> Verdict {
@@ -70,17 +70,33 @@ impl Signature<'_> {
         Ok(owned(self.operands))
     }
 
-    pub(super) fn attention(&self, score: &Graph) -> Verdict<TensorType> {
-        let [queries, keys, values, extras @ ..] = self.operands else { return Err("it takes three operands".into()) };
-        let (&[b, q, d], &[_, s, e]) = (&queries.shape[..], &values.shape[..]) else {
+    pub(super) fn attention(&self, op: &Attention) -> Verdict {
+        require!(op.products > 0 && self.operands.len() == op.range_operands().end, "it has the wrong operands");
+        let (&[b, m, _], &[_, n, _]) = (&self.operands[0].shape[..], &self.operands[1].shape[..]) else {
             return Err("it takes batches of matrices".into());
         };
-        let agree = **keys == queries.with_shape(&[b, s, d]) && **values == queries.with_shape(&[b, s, e]);
-        require!(agree && extras.iter().all(|extra| extra.shape[..] == [b, q, s]), "the operands do not match");
-        let product = score.parameters().first().map_or(DType::F32, |&product| score.dtype(product));
-        let dtypes = [product].into_iter().chain(extras.iter().map(|extra| extra.dtype));
-        check_region(score, &dtypes.map(TensorType::scalar).collect::<Types>(), &[TensorType::scalar(DType::F32)])?;
-        Ok(self.stated(0)?.with_shape(&[b, q, e]))
+        let width = |number: usize| self.operands[number].shape.last().copied().unwrap_or(0);
+        let is_matrix =
+            |number: usize, rows, columns| *self.operands[number] == self.operands[0].with_shape(&[b, rows, columns]);
+        let mut factors = (0..op.products).map(|product| op.factors(product));
+        let extras = &self.operands[op.extra_operands()];
+        let agree = factors
+            .all(|[rows, columns]| is_matrix(rows, m, width(rows)) && is_matrix(columns, n, width(rows)))
+            && op.value_operands().all(|number| is_matrix(number, n, width(number)))
+            && extras.iter().all(|extra| {
+                [[b, m, n], [b, m, 1], [b, 1, n], [b, 1, 1]].iter().any(|shape| extra.shape[..] == *shape)
+            })
+            && self.operands[op.range_operands()].iter().all(|&range| *range == TensorType::new(DType::I32, &[b, m]));
+        require!(agree, "the operands do not match");
+
+        let [single, truth] = [DType::F32, DType::Bool].map(TensorType::scalar);
+        let extras: Vec<_> = extras.iter().map(|extra| TensorType::scalar(extra.dtype)).collect();
+        let weights = op.weights.results.len();
+        let parameters = [vec![single.clone(); op.products], vec![truth], extras].concat();
+        check_region(&op.weights, &parameters, &vec![single; weights])?;
+
+        let shapes = op.result_shapes([b, m, n], &Vec::from_iter(op.value_operands().map(width)));
+        shapes.iter().enumerate().map(|(number, shape)| Ok(self.stated(number)?.with_shape(shape))).collect()
     }
 
     pub(super) fn repeat(&self, condition: &Graph, body: &Graph) -> Verdict {

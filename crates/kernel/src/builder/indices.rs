@@ -64,6 +64,11 @@ impl Builder {
         self.index(self.xor(self.value_as(a, scalar), self.value_as(b, scalar)), 0, max)
     }
 
+    /// The larger of two indices.
+    pub fn max_index(&self, a: impl Into<Index>, b: impl Into<Index>) -> Index {
+        -self.min_index(-a.into(), -b.into())
+    }
+
     /// The smaller of two indices.
     pub fn min_index(&self, a: impl Into<Index>, b: impl Into<Index>) -> Index {
         let a = a.into();

@@ -1,7 +1,11 @@
 //! Loads, stores and what orders them.
 
+use target::FragmentLoad;
+
 use super::{Builder, State};
-use crate::{Access, Atomic, Buffer, Index, Memory, Op, Scalar, Space, Stmt, Val, prune};
+use crate::{
+    Access, Atomic, Buffer, COPY_BYTES, Index, MAX_MASKED_COPY_SOURCE, Memory, Op, Scalar, Space, Stmt, Val, prune,
+};
 
 impl Builder {
     /// Declares the next argument, or a piece of LDS.
@@ -13,6 +17,12 @@ impl Builder {
 
     pub fn shared(&self, scalar: Scalar, length: u64) -> Buffer {
         self.memory(Space::Shared, scalar, length)
+    }
+
+    /// Makes a piece of LDS at least this long.
+    pub fn reserve(&self, buffer: Buffer, bytes: u64) {
+        let memory = &mut self.state.borrow_mut().kernel.memories[buffer.memory];
+        memory.bytes = memory.bytes.max(bytes);
     }
 
     /// The access, unless its mask is known to be false.
@@ -42,6 +52,54 @@ impl Builder {
             Some(access) if never_changes => self.pure(Op::Load(access), ty),
             Some(access) => self.effect(Op::Load(access), ty),
         }
+    }
+
+    /// Each lane names as many words of LDS as it gets, at an index of words that is a multiple of their number.
+    pub fn load_fragments(&self, kind: FragmentLoad, buffer: Buffer, index: Index) -> Val {
+        let access = Access { buffer: buffer.view(Scalar::I32), index, mask: None };
+        self.effect(Op::LoadFragments(kind, access), Scalar::I32.vector(kind.words()))
+    }
+
+    /// The place that a copy could take these values from, if they are just aligned neighbours in an input or zeros in
+    /// their stead. The copy gives zeros unless `mask` holds.
+    pub fn copy_source(&self, values: &[Val], mask: Val) -> Option<Access> {
+        if let Op::Select(condition, ..) = self.op(values[0]) {
+            let chosen = |&value: &Val| match self.op(value) {
+                Op::Select(own, x, y) if own == condition && self.as_constant(y) == Some(0) => Some(x),
+                _ => None,
+            };
+            return self
+                .copy_source(&values.iter().map(chosen).collect::<Option<Vec<_>>>()?, self.and(mask, condition));
+        }
+        let Op::Load(first) = self.op(values[0]) else { return None };
+        let count = values.len() as i64;
+        let follows = |(offset, &value): (i64, &Val)| {
+            self.op(value) == Op::Load(Access { index: &first.index + offset, ..first.clone() })
+        };
+        let memory = self.state.borrow().kernel.memories[first.buffer.memory];
+        let mask = first.mask.map_or(mask, |own| self.and(own, mask));
+        let mask = Some(mask).filter(|&mask| self.as_constant(mask) != Some(1));
+        let suits = memory.space == Space::Input
+            && (mask.is_none() || memory.bytes <= MAX_MASKED_COPY_SOURCE)
+            && self.ty(values[0]).bytes() * count as u64 == u64::from(COPY_BYTES)
+            && first.index.stride() % count == 0
+            && first.index.offset() % count == 0
+            && (0..).zip(values).all(follows);
+        suits.then_some(Access { mask, ..first })
+    }
+
+    /// Starts a [`Stmt::Copy`] from a [`Builder::copy_source`].
+    pub fn copy(&self, from: Access, to: Buffer, index: Index, lanes: u32) {
+        self.push(Stmt::Copy { from, to: Access { buffer: to, index, mask: None }, lanes });
+    }
+
+    pub fn end_batch(&self) {
+        self.push(Stmt::EndBatch);
+    }
+
+    /// Waits for all copies but the newest `batches`, of `copies_in_batch` each.
+    pub fn await_copies(&self, batches: u32, copies_in_batch: u32) {
+        self.push(Stmt::AwaitCopies { batches, copies: batches * copies_in_batch });
     }
 
     /// Stores a scalar, or a vector at an index that is a multiple of its lanes.

@@ -71,6 +71,10 @@ impl Printer<'_> {
         self.kernel.memories[access.buffer.memory].space == Space::Shared
     }
 
+    pub(super) fn alias_scopes(&self, access: &Access) -> &'static str {
+        if self.has_copies && self.is_shared(access) { self.dialect.beside_copies() } else { "" }
+    }
+
     /// The typed pointer to the memory of `access`, moved by each of the byte `offsets`.
     fn offset_pointer(&mut self, access: &Access, offsets: &[Operand]) -> String {
         let memory = access.buffer.memory;
@@ -91,9 +95,17 @@ impl Printer<'_> {
         // A constant that stands apart ends up in the instruction; both steps stay inside the memory.
         let variable = bytes.variable_part();
         let constant = if bytes.offset() > 0 && variable.min() >= 0 { bytes.offset() } else { 0 };
-        let constant = if self.is_shared(access) { constant } else { constant % self.dialect.offset_reach() };
-        let offset = self.unsigned_offset(&(bytes - constant), scalar, None);
-        self.offset_pointer(access, &[offset, Operand::int(scalar, constant)])
+        let near = constant % self.dialect.offset_reach(self.is_shared(access));
+        let far = if self.is_shared(access) { constant - near } else { 0 };
+        let offset = self.unsigned_offset(&(bytes - near - far), scalar, None);
+        let far = if far > 0 { self.dialect.far_offset(self, far) } else { Operand::int(scalar, 0) };
+        self.offset_pointer(access, &[far, offset, Operand::int(scalar, near)])
+    }
+
+    /// The same where `mask` holds, and elsewhere the pointer to the first element.
+    pub(super) fn pointer_or_start(&mut self, access: &Access, mask: &Operand) -> String {
+        let offset = self.unsigned_offset(&(&access.index * access.buffer.scalar.bytes()), Scalar::I64, Some(mask));
+        self.offset_pointer(access, &[offset])
     }
 
     /// A byte offset that is not negative where it is used, or zero where `mask` is false.
@@ -107,8 +119,9 @@ impl Printer<'_> {
     }
 
     pub(super) fn load(&mut self, access: &Access, ty: Type) -> Operand {
+        let scopes = self.alias_scopes(access);
         let load = |out: &mut Self, pointer: String| {
-            out.define(ty, format_args!("load {ty}, {pointer}, align {}", ty.alignment()))
+            out.define(ty, format_args!("load {ty}, {pointer}, align {}{scopes}", ty.alignment()))
         };
         let plain = |out: &mut Self| {
             let pointer = out.pointer(access);
@@ -121,9 +134,7 @@ impl Printer<'_> {
         let memory = self.kernel.memories[access.buffer.memory];
         let is_read_only = memory.space == Space::Input && !self.overlapping.contains(&access.buffer.memory);
         if is_read_only && memory.bytes >= ty.bytes() {
-            let offset =
-                self.unsigned_offset(&(&access.index * access.buffer.scalar.bytes()), Scalar::I64, Some(&mask));
-            let pointer = self.offset_pointer(access, &[offset]);
+            let pointer = self.pointer_or_start(access, &mask);
             let value = load(self, pointer);
             return self.define(ty, format_args!("select {mask}, {value}, {zero}"));
         }

@@ -1,9 +1,9 @@
 //! The intrinsics of LLVM's AMDGPU backend.
 
-use target::{Call, Family, MatrixInstruction};
+use target::{Call, Family, FragmentLoad, MatrixInstruction};
 
 use super::{Dialect, Operand, Printer};
-use crate::{Kernel, Scalar, Unary};
+use crate::{Access, COPY_BYTES, Kernel, MAX_MASKED_COPY_SOURCE, Scalar, Unary};
 
 pub struct Amdgpu {
     pub family: Family,
@@ -32,6 +32,16 @@ const UNUSED_INPUTS: [&str; 16] = [
 
 /// LLVM hoists no load out of a loop past a call that might not return.
 const RETURNS: &str = "nounwind willreturn";
+
+/// Unless told that an access to LDS is apart from all copies, LLVM has it wait for every one that is in flight.
+const SCOPE_DEFINITIONS: &str = "!0 = !{!\"lds\"}\n!1 = !{!\"copies\", !0}\n!2 = !{!\"others\", !0}\n";
+const COPY_SCOPES: &str = ", !alias.scope !{!1}";
+const OTHER_SCOPES: &str = ", !alias.scope !{!2}, !noalias !{!1}";
+
+/// The last word of gfx9's descriptor of a buffer of plain bytes.
+const RAW_BUFFER_FORMAT: u32 = 0x27000;
+/// The highest value of gfx9's `vmcnt`.
+const MAX_LOADS_IN_FLIGHT: u32 = 63;
 
 fn int(value: u32) -> Operand {
     Operand::int(Scalar::I32, value.into())
@@ -84,19 +94,24 @@ impl Dialect for Amdgpu {
         let threads = kernel.threads;
         let unused: String = UNUSED_INPUTS.iter().map(|input| format!(" \"amdgpu-no-{input}\"")).collect();
         // Given accumulation registers that it could do without, LLVM copies sums in and out of them in every loop.
+        let agprs = if kernel.has_sums_apart { 256 } else { 0 };
         let attributes = format!(
             "nounwind \"amdgpu-flat-work-group-size\"=\"{threads},{threads}\" \"uniform-work-group-size\"=\"true\"\
-             {unused} \"amdgpu-agpr-alloc\"=\"0\" !reqd_work_group_size !{{i32 {threads}, i32 1, i32 1}}"
+             {unused} \"amdgpu-agpr-alloc\"=\"{agprs}\" !reqd_work_group_size !{{i32 {threads}, i32 1, i32 1}}"
         );
-        (attributes, String::new())
+        (attributes, SCOPE_DEFINITIONS.into())
     }
 
     fn private_space(&self) -> u32 {
         5
     }
 
-    fn offset_reach(&self) -> i64 {
-        1 << 11
+    fn offset_reach(&self, shared: bool) -> i64 {
+        if shared { 1 << 16 } else { 1 << 11 }
+    }
+
+    fn far_offset(&self, out: &mut Printer, bytes: i64) -> Operand {
+        out.define(Scalar::I32, format_args!(r#"call i32 asm "", "=s,0"(i32 {bytes}) {RETURNS} memory(none)"#))
     }
 
     fn argument_segment(&self, out: &mut Printer) -> Option<(&'static str, String)> {
@@ -116,15 +131,79 @@ impl Dialect for Amdgpu {
 
     fn barrier(&self, out: &mut Printer) {
         out.declare("void @llvm.amdgcn.s.barrier()");
-        out.line("fence syncscope(\"workgroup\") release");
+        // A fence for the workgroup would wait for the copies in flight. One for the wave only orders the code.
+        let scope = if out.has_copies && !out.writes_before_barrier { "wavefront" } else { "workgroup" };
+        out.line(format_args!("fence syncscope(\"{scope}\") release"));
         self.wait_for_writes(out);
         out.line("call void @llvm.amdgcn.s.barrier()");
-        out.line("fence syncscope(\"workgroup\") acquire");
+        out.line(format_args!("fence syncscope(\"{scope}\") acquire"));
+    }
+
+    fn copy(&self, out: &mut Printer, from: &Access, to: &Access) {
+        let destination = out.pointer(to);
+        let bytes = out.kernel.memories[from.buffer.memory].bytes;
+        if bytes > MAX_MASKED_COPY_SOURCE {
+            let source = out.pointer(from);
+            let name = "void @llvm.amdgcn.global.load.lds";
+            out.declare(format_args!("{name}(ptr addrspace(1), ptr addrspace(3), i32, i32, i32)"));
+            out.line(format_args!("call {name}({source}, {destination}, i32 {COPY_BYTES}, i32 0, i32 0){COPY_SCOPES}"));
+            return;
+        }
+        let describe = "ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1";
+        out.declare(format_args!("{describe}(ptr addrspace(1), i16, i64, i32)"));
+        let memory = from.buffer.memory;
+        let buffer = out.untyped(format_args!(
+            "call {describe}(ptr addrspace(1) %{memory}, i16 0, i64 {bytes}, i32 {RAW_BUFFER_FORMAT})"
+        ));
+        let mut offset = out.index(&(&from.index * from.buffer.scalar.bytes()), Scalar::I32);
+        if let Some(mask) = from.mask {
+            // Beyond a buffer's end, the hardware reads zeros.
+            offset = out.define(Scalar::I32, format_args!("select {}, {offset}, i32 {}", out.operand(mask), i32::MIN));
+        }
+        let name = "void @llvm.amdgcn.raw.ptr.buffer.load.lds";
+        out.declare(format_args!("{name}(ptr addrspace(8), ptr addrspace(3), i32, i32, i32, i32, i32)"));
+        out.line(format_args!(
+            "call {name}(ptr addrspace(8) {buffer}, {destination}, i32 {COPY_BYTES}, {offset}, i32 0, i32 0, i32 0)\
+             {COPY_SCOPES}"
+        ));
+    }
+
+    /// Loads end in order, so counting them is enough.
+    fn end_batch(&self, _: &mut Printer) {}
+
+    fn await_copies(&self, out: &mut Printer, _: u32, copies: u32) {
+        // `vmcnt` is in two pieces, around the other counters, which are left at their highest.
+        let count = copies.min(MAX_LOADS_IN_FLIGHT);
+        wait(out, "waitcnt", int(0x0f70 | count & 0xf | count >> 4 << 14));
+    }
+
+    fn load_fragments(&self, out: &mut Printer, kind: FragmentLoad, pointer: &str) -> Operand {
+        assert_eq!(kind, FragmentLoad::TransposedHalves, "the load is not AMD's");
+        let name = "<4 x i16> @llvm.amdgcn.ds.read.tr16.b64.v4i16";
+        out.declare(format_args!("{name}(ptr addrspace(3))"));
+        let halves = out.untyped(format_args!("call {name}({pointer}){OTHER_SCOPES}"));
+        out.define(Scalar::I32.vector(2), format_args!("bitcast <4 x i16> {halves} to <2 x i32>"))
+    }
+
+    fn beside_copies(&self) -> &'static str {
+        OTHER_SCOPES
     }
 
     fn pin(&self, out: &mut Printer) {
         out.declare("void @llvm.amdgcn.sched.barrier(i32)");
         out.line("call void @llvm.amdgcn.sched.barrier(i32 0)");
+    }
+
+    fn interleave(&self, out: &mut Printer, groups: u32, matrix_instructions: u32) {
+        const MATRIX: u32 = 0x8;
+        const MEMORY: u32 = 0x10;
+        const LDS_READ: u32 = 0x100;
+        out.declare("void @llvm.amdgcn.sched.group.barrier(i32, i32, i32)");
+        for _ in 0..groups {
+            for (kind, count) in [(MATRIX, matrix_instructions), (LDS_READ, 1), (MEMORY, 1)] {
+                out.line(format_args!("call void @llvm.amdgcn.sched.group.barrier(i32 {kind}, i32 {count}, i32 0)"));
+            }
+        }
     }
 
     fn approximate(&self, out: &mut Printer, op: Unary, x: &Operand) -> Operand {
@@ -184,6 +263,7 @@ impl Dialect for Amdgpu {
                 format!("i1, {fragment}, i1, {fragment}, {sum}, i1"),
                 format!("i1 true, {a}, i1 true, {b}, {c}, i1 false"),
             ),
+            Call::Dot => (format!("{fragment}, {fragment}, {sum}, i1"), format!("{a}, {b}, {c}, i1 false")),
             Call::MmaSync => unreachable!("{name} is not AMD's"),
         };
         out.declare(format_args!("{sum} @llvm.{name}({types})"));

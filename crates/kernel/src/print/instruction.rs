@@ -89,6 +89,10 @@ impl Printer<'_> {
                 self.define(ty, format_args!("load {ty}, ptr addrspace({space}) %{var}"))
             }
             Op::Load(access) => self.load(access, ty),
+            Op::LoadFragments(kind, access) => {
+                let pointer = self.pointer(access);
+                self.dialect.load_fragments(self, *kind, &pointer)
+            }
             Op::Atomic(op, access, x) => {
                 let op = match op {
                     Atomic::Add if ty.scalar.is_float() => "fadd",
@@ -180,6 +184,11 @@ impl Printer<'_> {
     fn cast(&mut self, op: Cast, x: &Operand, to: Type) -> Operand {
         let from = x.ty.scalar;
         let signed = op == Cast::Signed;
+        if (from, to.scalar) == (Scalar::I8, Scalar::F32)
+            && let Some(float) = self.dialect.byte_as_float(self, x, signed)
+        {
+            return float;
+        }
         let widens = from.bits() < to.scalar.bits();
         let instruction = match (from.is_float(), to.scalar.is_float()) {
             _ if x.ty == to => return x.clone(),

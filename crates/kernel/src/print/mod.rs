@@ -12,7 +12,7 @@ use std::fmt::{self, Display, Write};
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use target::{MatrixInstruction, Target};
+use target::{FragmentLoad, MatrixInstruction, Target};
 
 pub use amdgpu::Amdgpu;
 pub use module::{llvm, llvm_horizontal, llvm_indirect, llvm_table_writer};
@@ -31,8 +31,12 @@ pub trait Dialect {
     fn attributes(&self, kernel: &Kernel) -> (String, String);
     /// The address space of a thread's variables.
     fn private_space(&self) -> u32;
-    /// The bytes that the constant in an access to device memory can span.
-    fn offset_reach(&self) -> i64;
+    /// The bytes that the constant in an access to LDS, or to device memory, can span.
+    fn offset_reach(&self, shared: bool) -> i64;
+    /// An offset in LDS beyond that reach, in a form that LLVM does not add to the constant again.
+    fn far_offset(&self, _out: &mut Printer, bytes: i64) -> Operand {
+        Operand::int(Scalar::I32, bytes)
+    }
     /// The type and name of a pointer to the kernel's arguments, where a kernel can index them.
     fn argument_segment(&self, _out: &mut Printer) -> Option<(&'static str, String)> {
         None
@@ -41,7 +45,21 @@ pub trait Dialect {
     fn workgroup(&self, out: &mut Printer) -> Operand;
     fn barrier(&self, out: &mut Printer);
     fn pin(&self, out: &mut Printer);
+    fn interleave(&self, _out: &mut Printer, _groups: u32, _matrix_instructions: u32) {}
+    fn copy(&self, out: &mut Printer, from: &Access, to: &Access);
+    fn end_batch(&self, out: &mut Printer);
+    fn await_copies(&self, out: &mut Printer, batches: u32, copies: u32);
+    /// `pointer` has its type.
+    fn load_fragments(&self, out: &mut Printer, kind: FragmentLoad, pointer: &str) -> Operand;
+    /// What follows any other access to LDS in a kernel that has copies.
+    fn beside_copies(&self) -> &'static str {
+        ""
+    }
     fn approximate(&self, out: &mut Printer, op: Unary, x: &Operand) -> Operand;
+    /// An `I8` as an `F32`, where the backend's own conversion is slow.
+    fn byte_as_float(&self, _out: &mut Printer, _x: &Operand, _signed: bool) -> Option<Operand> {
+        None
+    }
     fn library_symbol(&self, name: &str, scalar: Scalar) -> String;
     fn shuffle_xor(&self, out: &mut Printer, x: &Operand, bits: u32) -> Operand;
     fn shuffle(&self, out: &mut Printer, x: &Operand, lane: &Operand) -> Operand;
@@ -105,6 +123,7 @@ pub struct Printer<'a> {
     is_part: bool,
     /// Whether a barrier may have to make writes to device memory visible.
     writes_before_barrier: bool,
+    has_copies: bool,
     body: String,
     declarations: BTreeSet<String>,
     next: usize,
@@ -123,6 +142,7 @@ impl<'a> Printer<'a> {
             overlapping: &[],
             is_part,
             writes_before_barrier: kernel.writes_before_barrier(),
+            has_copies: kernel.has_copies(),
             body: String::new(),
             declarations: BTreeSet::new(),
             next: 0,
@@ -233,9 +253,16 @@ impl<'a> Printer<'a> {
             Stmt::Store(access, value) => {
                 let value = self.operand(*value);
                 let pointer = self.pointer(access);
-                self.line(format_args!("store {value}, {pointer}, align {}", value.ty.alignment()));
+                let scopes = self.alias_scopes(access);
+                self.line(format_args!("store {value}, {pointer}, align {}{scopes}", value.ty.alignment()));
             }
+            Stmt::Copy { from, to, .. } => self.dialect.copy(self, from, to),
+            Stmt::EndBatch => self.dialect.end_batch(self),
+            &Stmt::AwaitCopies { batches, copies } => self.dialect.await_copies(self, batches, copies),
             Stmt::Barrier => self.dialect.barrier(self),
+            &Stmt::Interleave { groups, matrix_instructions } => {
+                self.dialect.interleave(self, groups, matrix_instructions)
+            }
             Stmt::Pin => self.dialect.pin(self),
             Stmt::If { condition, then, otherwise } if otherwise.is_empty() => {
                 self.guarded(&self.operand(*condition), |out| out.block(then));

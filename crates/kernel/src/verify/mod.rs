@@ -35,7 +35,7 @@ mod uniformity;
 use cranelift_entity::EntitySet;
 
 use crate::text::Names;
-use crate::{Access, Block, Kernel, Op, Stmt, Type, Val};
+use crate::{Access, Block, COPY_BYTES, Kernel, Op, Stmt, Type, Val};
 use bounds::Fact;
 use uniformity::Uniformity;
 
@@ -137,6 +137,12 @@ impl Verifier<'_> {
             && let Stmt::Define(value) | Stmt::Store(_, value) = stmt
         {
             self.check_access(access, self.kernel.values[*value].ty)?;
+        }
+        if let Stmt::Copy { from, to, lanes } = stmt {
+            for (access, bytes) in [(from, COPY_BYTES), (to, COPY_BYTES * lanes)] {
+                let scalar = access.buffer.scalar;
+                self.check_access(access, scalar.vector(bytes / scalar.bytes() as u32))?;
+            }
         }
         if *stmt == Stmt::Barrier {
             for control in self.facts.iter().map(Fact::control) {

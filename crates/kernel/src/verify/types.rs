@@ -44,7 +44,13 @@ pub(super) fn check(kernel: &Kernel, stmt: &Stmt) -> Result<(), String> {
         Stmt::Define(value) => check_instruction(kernel, &kernel.values[*value]),
         Stmt::Set(var, value) => expect(ty(value), kernel.vars[*var]),
         Stmt::Store(access, value) => check_access(kernel, access, ty(value)),
-        Stmt::Barrier | Stmt::Pin => Ok(()),
+        Stmt::Copy { from, to, .. } => {
+            let spaces = [from, to].map(|access| kernel.memories[access.buffer.memory].space);
+            require!(spaces == [Space::Input, Space::Shared], "a copy goes from an input to LDS");
+            require!(to.mask.is_none(), "a copy's destination has no mask");
+            [from, to].into_iter().try_for_each(|access| check_access(kernel, access, access.buffer.scalar.into()))
+        }
+        Stmt::EndBatch | Stmt::AwaitCopies { .. } | Stmt::Barrier | Stmt::Pin | Stmt::Interleave { .. } => Ok(()),
         Stmt::If { condition, .. } | Stmt::While { condition, .. } => expect(ty(condition), Scalar::Bool),
         Stmt::For { counter, count, .. } => {
             require!(kernel.values[*counter].op == Op::Counter, "what it counts with is no counter");
@@ -132,6 +138,12 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
         }
         Op::Get(var) => expect(result, kernel.vars[*var]),
         Op::Load(access) => check_access(kernel, access, result),
+        Op::LoadFragments(kind, access) => {
+            let is_shared = kernel.memories[access.buffer.memory].space == Space::Shared;
+            require!(is_shared && access.mask.is_none(), "fragments come from LDS, with no mask");
+            check_access(kernel, access, result)?;
+            expect(result, Scalar::I32.vector(kind.words()))
+        }
         Op::Atomic(op, access, a) => {
             require!(access.mask.is_none(), "an atomic has no mask");
             check_access(kernel, access, result)?;

@@ -34,7 +34,7 @@ impl Uniformity {
             match *stmt {
                 Stmt::Define(value) => {
                     diverges |= match kernel.values[value].op {
-                        Op::Thread | Op::Atomic(..) | Op::Matrix(..) => true,
+                        Op::Thread | Op::Atomic(..) | Op::LoadFragments(..) | Op::Matrix(..) => true,
                         Op::Get(var) => self.divergent_vars.contains(var),
                         _ => false,
                     };

@@ -236,7 +236,7 @@ fn dot(dims: &DotDims, lhs_rank: usize, rhs_rank: usize) -> Vec<Factor> {
 }
 
 fn convolution(dims: &Convolution, shapes: &[&[u64]]) -> Vec<Factor> {
-    let Convolution { input, kernel, output, window, feature_groups, batch_groups } = dims;
+    let Convolution { input, kernel, output, window, feature_groups, batch_groups, .. } = dims;
     let filters = [(1, kernel.outer), (2, output.feature)];
     let batch = Factor::new(Role::Parallel, [(0, input.outer), (2, output.outer)]);
     let features = Factor::new(Role::Reduced, [(0, input.feature), (1, kernel.feature)]);

@@ -286,7 +286,15 @@ impl Generator {
         let (feature_groups, batch_groups) = self.pick(&[(1, 1), (half(features), 1), (1, half(batch))]);
         let kernel = self.shaped(b, pool, &[4, features / feature_groups, window.size]);
         let [input, filter, output] = [(); 3].map(|()| ConvolutionDims { outer: 0, feature: 1, spatial: only(2) });
-        let dims = Convolution { input, kernel: filter, output, window: vec![window], feature_groups, batch_groups };
+        let dims = Convolution {
+            input,
+            kernel: filter,
+            output,
+            window: vec![window],
+            feature_groups,
+            batch_groups,
+            precision: Default::default(),
+        };
         b.emit(Op::Convolution(dims.into()), &[x, kernel], TensorType::new(DTYPE, &[batch / batch_groups, 4, outputs]))
     }
 

@@ -1,9 +1,14 @@
 //! The tiled GEMM. A convolution is the same kernel, whose left operand is windows on the image.
 
-use kernel::{Builder, Index, delinearize};
-use tile::{Accumulator, Axis, Input, Iteration, LdsShape, LdsTile, Phase, Source, Window, pipelined_loop};
+use std::ops::Range;
+
+use ir::{Op, Ragged};
+use kernel::{Builder, Index, Val, delinearize};
+use tile::{Accumulator, Axis, Edge, LdsPool, Masked, MmaGrid, PipelinedLoop, Window};
 
 use super::operand_at;
+use super::operand_tile::OperandTile;
+use super::ragged::Groups;
 use super::split_k::Destination;
 use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RHS};
 use crate::emit::{EmitContext, KernelBuilder};
@@ -16,14 +21,21 @@ pub fn emit(cx: &EmitContext, config: &GemmConfig) {
     let destination = Destination::new(cx, config.mma.accumulator, config.split_k);
     cx.launch(config.workgroups(sizes), config.threads(), |k| {
         let operands = if config.swap_operands { [RHS, LHS] } else { [LHS, RHS] };
-        let workgroup =
-            GemmWorkgroup { k, config, contraction: &contraction, sizes, operands, place: Place::of(k, config, sizes) };
-        workgroup.write(&workgroup.multiply(), &destination);
+        if config.has_sums_apart {
+            k.keep_sums_apart();
+        }
+        let pool = LdsPool::new(k);
+        Place::of(k, config, sizes).in_each_piece(k, config, |place| {
+            let workgroup = GemmWorkgroup { k, config, contraction: &contraction, sizes, operands, place };
+            pool.clear();
+            workgroup.write(&workgroup.multiply(&pool), &pool, &destination);
+        });
     });
     destination.finish();
 }
 
 /// The part of the problem that a workgroup has.
+#[derive(Clone)]
 struct Place {
     batch: Index,
     /// Its part of K.
@@ -36,11 +48,32 @@ impl Place {
     fn of(b: &Builder, config: &GemmConfig, sizes: GemmSizes) -> Place {
         let [along_m, along_n] = config.tiles(sizes);
         let grid = [sizes.batch, config.split_k.parts, along_m / config.tile_group, along_n, config.tile_group];
-        let [batch, split, group, n, in_group] = &delinearize(&b.workgroup(), &grid)[..] else {
+        // The hardware deals workgroups to the dies in turn. Each die is to have neighbouring tiles in its cache.
+        let per_die = config.workgroups(sizes) / config.dies;
+        let number = b.workgroup() % config.dies * per_die + b.workgroup() / config.dies;
+        let [batch, split, group, n, in_group] = &delinearize(&number, &grid)[..] else {
             unreachable!("there is a coordinate for each extent")
         };
         let m = group * config.tile_group + in_group;
         Place { batch: batch.clone(), split: split.clone(), origin: [m * config.tile[0], n * config.tile[1]] }
+    }
+
+    /// Writes `work` once for each piece of the right operand. Knowing which it has, the code reads no other.
+    fn in_each_piece(self, b: &Builder, config: &GemmConfig, work: impl Fn(Place)) {
+        if config.piece_ends.is_empty() {
+            return work(self);
+        }
+        let side = usize::from(!config.swap_operands);
+        let width = u64::from(config.tile[side]);
+        let mut start = 0;
+        for &end in &config.piece_ends {
+            b.within(&(&self.origin[side] / width - start / width), (end - start) / width, |tile| {
+                let mut place = self.clone();
+                place.origin[side] = tile * width + start;
+                work(place);
+            });
+            start = end;
+        }
     }
 }
 
@@ -55,47 +88,87 @@ struct GemmWorkgroup<'a, 'cx> {
 }
 
 impl GemmWorkgroup<'_, '_> {
-    fn multiply(&self) -> Accumulator {
-        let Self { k, config, contraction, sizes, operands, ref place } = *self;
+    fn multiply(&self, pool: &LdsPool) -> Accumulator {
+        let Self { k, config, sizes, operands, ref place, .. } = *self;
         let tiles = [0, 1].map(|side| {
-            let shape = LdsShape {
-                scalar: storage(config.mma.operand).0,
-                rows: config.tile[side],
-                k: config.tile[2],
-                stages: config.stages,
-                interleave: config.interleave[side],
-            };
-            LdsTile::new(k, config.mma.atom.wave_size, shape, config.loads[side])
+            let element = move |row: &Index, column: &Index| self.element(operands[side], row, column);
+            let extents = [config.tile[side], config.tile[2]];
+            OperandTile::new(k, pool, (config.mma, config.loads[side]), extents, config.stages, element)
         });
-        let generators = operands.map(|operand| {
-            move |[row, column]: &[Index; 2]| {
-                let positions = [(GemmDim::Batch, &place.batch), (GemmDim::free(operand), row), (GemmDim::K, column)];
-                operand_at(k, contraction, operand, &contraction.counters(&positions), config.mma.operand)
+        let (columns, iterations) = self.own_k();
+        let inputs = [0, 1].map(|side| {
+            let origin = [place.origin[side].clone(), columns.start.clone()];
+            let rows = sizes.free(operands[side]);
+            let mut input =
+                tiles[side].input(Window { origin, extents: [rows.into(), columns.end.clone()] }, Axis::Column);
+            // A copy of zeros reads nothing, where much of the tile would repeat its last row.
+            if input.fill.is_direct && rows < config.tile[side].into() {
+                input.fill.edges = [Edge::Zero; 2];
             }
-        });
-        let inputs = [0, 1].map(|side| Input {
-            tile: &tiles[side],
-            source: Source::Generator(&generators[side]),
-            window: Window::new([&place.origin[side], &Index::zero()], [sizes.free(operands[side]), sizes.k]),
-            axis: Axis::Column,
+            input
         });
 
-        let scalar = storage(config.mma.accumulator).0;
-        let accumulator = Accumulator::new(k, config.mma.atom, scalar, config.waves, tiles.each_ref());
-        let compute = |iteration: &Iteration| accumulator.mma(k, tiles.each_ref(), &iteration.stage);
-        let iterations = config.iterations(sizes);
-        let range = &place.split * iterations..(&place.split + 1) * iterations;
-        pipelined_loop(k, range, config.unroll, &[Phase { inputs: &inputs, compute: &compute }]);
+        let of_stage = |stage: &Index| tiles.each_ref().map(|tile| tile.operand(stage));
+        let grid = MmaGrid::of(config.mma.atom, config.waves, &of_stage(&Index::zero()));
+        let accumulator = Accumulator::new(k, grid, storage(config.mma.accumulator).0);
+        let main_loop = PipelinedLoop { inputs: &inputs, unroll: config.unroll, prefetches: true };
+        main_loop.multiply(k, iterations, &accumulator, &of_stage, config.reads_ahead);
         accumulator
     }
 
-    fn write(&self, accumulator: &Accumulator, destination: &Destination) {
-        let Self { k, contraction, sizes, operands, ref place, .. } = *self;
+    fn element(&self, operand: usize, row: &Index, column: &Index) -> Masked {
+        let Self { k, config, contraction, sizes, ref place, .. } = *self;
+        let positions = [(GemmDim::Batch, &place.batch), (GemmDim::free(operand), row), (GemmDim::K, column)];
+        let mut element = operand_at(k, contraction, operand, &contraction.counters(&positions), config.mma.operand);
+        if operand == LHS && self.ragged() == Some(Ragged::Rows) {
+            let groups = Groups::new(k, |_| place.batch.clone());
+            element.mask = k.and(element.mask, groups.has(&(column / (sizes.k / groups.count)), row));
+        }
+        element
+    }
+
+    fn ragged(&self) -> Option<Ragged> {
+        if let Op::RaggedDot { kind, .. } = self.k.cx.node.op { Some(kind) } else { None }
+    }
+
+    /// The columns of the operands, and the iterations over them that this workgroup has.
+    fn own_k(&self) -> (Range<Index>, Range<Index>) {
+        let Self { k, config, sizes, ref place, .. } = *self;
+        let depth = config.tile[2];
+        let all = Index::zero()..sizes.k.into();
+        let (columns, live) = match self.ragged() {
+            None => {
+                let iterations = config.iterations(sizes);
+                return (all, &place.split * iterations..(&place.split + 1) * iterations);
+            }
+            Some(Ragged::Rows) => {
+                let side = usize::from(config.swap_operands);
+                let groups = Groups::new(k, |_| place.batch.clone());
+                let live = groups.meeting(place.origin[side].clone()..&place.origin[side] + config.tile[side]);
+                let each = sizes.k / groups.count;
+                (all, live.start * each / depth..(live.end * each + depth - 1) / depth)
+            }
+            Some(Ragged::Contracted) => {
+                let groups = Groups::new(k, |count| &place.batch / count);
+                let rows = groups.rows_of(&(&place.batch % groups.count));
+                let iterations = (k.max_index(&rows.end - &rows.start, 0) + depth - 1) / depth;
+                (rows.start..k.max_index(rows.end, 1), Index::zero()..iterations)
+            }
+        };
+        (columns, super::share_of(k, live, &place.split, config.split_k.parts))
+    }
+
+    fn write(&self, accumulator: &Accumulator, pool: &LdsPool, destination: &Destination) {
+        let Self { k, config, contraction, sizes, operands, ref place } = *self;
         let window = Window::new(place.origin.each_ref(), operands.map(|operand| sizes.free(operand)));
         let [rows, columns] = operands.map(GemmDim::free);
-        accumulator.get(k).store(k, &window, |mask, [row, column], sum| {
+        let write = |mask: Val, [row, column]: &[Index; 2], sum: Val| {
             let counters = contraction.counters(&[(GemmDim::Batch, &place.batch), (rows, row), (columns, column)]);
             destination.write(k, mask, &place.split, &contraction.result_coordinates(&counters), sum);
-        });
+        };
+        match config.drain {
+            Some(drain) => accumulator.get(k).store_through_lds(k, pool, drain, &window, write),
+            None => accumulator.get(k).store(k, &window, write),
+        }
     }
 }

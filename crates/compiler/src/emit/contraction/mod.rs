@@ -3,10 +3,14 @@
 pub mod attention;
 pub mod direct_convolution;
 pub mod gemm;
+mod operand_tile;
+mod ragged;
 mod split_k;
 
+use std::ops::Range;
+
 use ir::{DType, Op};
-use kernel::{Builder, Index, Val};
+use kernel::{Builder, Index, Scalar, Val};
 use tile::Masked;
 
 use super::KernelBuilder;
@@ -38,4 +42,19 @@ fn operand_at(
 ) -> Masked {
     let (coordinates, mask) = contraction.operand_coordinates(k, operand, counters);
     Masked { value: operand_as(k, operand, &coordinates, dtype), mask }
+}
+
+/// One of the nearly equal `parts` of a range that is known only at run time.
+fn share_of(b: &Builder, range: Range<Index>, part: &Index, parts: u64) -> Range<Index> {
+    if parts == 1 {
+        return range;
+    }
+    let length = b.max_index(&range.end - &range.start, 0);
+    let offset = |part: Index| {
+        let product = b.mul(b.value_as(part, Scalar::I64), b.value_as(&length, Scalar::I64));
+        b.index(product, 0, length.max() * parts as i64) / parts
+    };
+    let bound =
+        |part| b.index(b.value(&range.start + offset(part)), range.start.min(), range.start.max().max(range.end.max()));
+    bound(part.clone())..bound(part + 1)
 }

@@ -1,244 +1,240 @@
-//! Finds attention in plain operations: a product, elementwise steps, a softmax, and a second product.
+//! Finds attention and its gradients in plain operations, and replaces them with passes that store no scores.
 //!
-//! The dimensions of the softmax's result are the *axes*. Every array in the pattern is followed with the axis that
-//! each of its dimensions runs along, so transposes and broadcasts may stand anywhere.
+//! No one spelling is matched. From an exponential, [`scores`] collects all that is computed element by element from
+//! products of queries by keys. If the rest of the graph reads that only through sums and products, its *sinks*, then
+//! each of those can compute its scores again, tile by tile. [`passes`] groups the sinks, and [`write`] adds the kernels.
 
+mod formula;
+mod mask;
+mod passes;
+mod ranges;
+mod scores;
 mod softmax;
-mod view;
+mod write;
 
-use ir::{Builder, DType, DotDims, Graph, Node, Op, TensorType, Value, other_dims};
+use cranelift_entity::SecondaryMap;
+use cranelift_entity::packed_option::PackedOption;
+use ir::{Builder, Graph, NodeId, Op, UnaryOp, Value, Values};
+use mask::Mask;
+use passes::{Pass, Planner};
 use rustc_hash::{FxHashMap, FxHashSet};
-use softmax::softmax_input;
-use view::{AxisView, is_float};
+use scores::{Miss, Scores, Sink, SinkKind};
+use write::{SoftmaxResults, Writer};
 
-use super::Rewriter;
-use crate::analysis::attention::AttentionSizes;
-use crate::cost::attention;
+use super::axes::{Axes, Space, View};
+use crate::analysis::{Users, is_ordered, live_nodes};
+use crate::context::CompileContext;
+use crate::error::Error;
 
-/// The most operations that are searched for the first product.
-const MAX_STEPS: usize = 64;
-const MAX_FORMULA_STEPS: usize = 8;
+/// How often an axis is cut in two to follow a reshape.
+const MAX_REFINEMENTS: usize = 3;
+/// The most nodes that are computed earlier than the graph has them, so that two sinks can share a pass.
+const MAX_HOISTED: usize = 2000;
+/// The bytes of stored scores from which a near miss is logged, and from which it is a warning.
+const LOGGED_BYTES: u64 = 1 << 20;
+const WARNING_BYTES: u64 = 1 << 30;
 
-/// The elementwise steps from a product to `view`, in an order of execution. The product comes first.
-fn steps_from_product(graph: &Graph, view: &AxisView, key: usize) -> Option<Vec<AxisView>> {
-    fn search(
-        graph: &Graph,
-        view: AxisView,
-        key: usize,
-        seen: &mut FxHashSet<AxisView>,
-        steps: &mut Vec<AxisView>,
-    ) -> bool {
-        if seen.len() >= MAX_STEPS || !seen.insert(view.clone()) {
-            return steps.contains(&view);
-        }
-        let node = graph.def(view.value);
-        let mut depends = matches!(node.op, Op::Dot(_)) && view.has(key) && steps.is_empty();
-        if node.op.is_elementwise() {
-            for number in 0..node.operands.len() {
-                depends |= search(graph, view.operand(graph, number).unmoved(graph), key, seen, steps);
-            }
-        }
-        steps.extend(depends.then_some(view));
-        depends
+/// The graph with its attention replaced, if it has any.
+pub fn rewrite(graph: &Graph, context: CompileContext) -> Result<Option<Graph>, Error> {
+    if !graph.nodes().any(|(_, node)| matches!(node.op, Op::Dot(_))) {
+        return Ok(None);
     }
-    let mut steps = Vec::new();
-    search(graph, view.unmoved(graph), key, &mut FxHashSet::default(), &mut steps).then_some(steps)
-}
-
-/// Whether a mask is a short formula of the coordinates, which costs less to compute than to read. Appends its steps.
-fn add_formula(graph: &Graph, view: &AxisView, steps: &mut Vec<AxisView>, budget: &mut usize) -> bool {
-    let node = graph.def(view.value);
-    match &node.op {
-        Op::Iota { .. } => true,
-        Op::Constant(literal) => literal.is_splat(),
-        op if op.is_elementwise() && *budget > 0 => {
-            *budget -= 1;
-            let mut operands = (0..node.operands.len()).map(|number| view.operand(graph, number).unmoved(graph));
-            let is_formula = operands.all(|operand| add_formula(graph, &operand, steps, budget));
-            steps.extend(is_formula.then(|| view.clone()));
-            is_formula
-        }
-        _ => false,
-    }
-}
-
-/// For each dimension of a product's result, the dimension that it is of each operand.
-fn result_dims(graph: &Graph, node: &Node, dims: &DotDims) -> Vec<[Option<usize>; 2]> {
-    let free = |side: usize, bound: [&[usize]; 2]| other_dims(graph.ty(node.operands[side]).rank(), &bound.concat());
-    let batch = dims.lhs_batch.iter().zip(&dims.rhs_batch).map(|(&l, &r)| [Some(l), Some(r)]);
-    let lhs = free(0, [&dims.lhs_batch, &dims.lhs_contracting]).into_iter().map(|dim| [Some(dim), None]);
-    let rhs = free(1, [&dims.rhs_batch, &dims.rhs_contracting]).into_iter().map(|dim| [None, Some(dim)]);
-    batch.chain(lhs).chain(rhs).collect()
-}
-
-/// An operand of a product whose result runs along `axes`, and which contracts the axis `contracted`.
-fn product_operand(
-    graph: &Graph,
-    node: &Node,
-    side: usize,
-    axes: &[Option<usize>],
-    contracted: usize,
-) -> Option<AxisView> {
-    let Op::Dot(dims) = &node.op else { return None };
-    let sources = result_dims(graph, node, dims);
-    let axis =
-        |dim| sources.iter().position(|source| source[side] == Some(dim)).map_or(Some(contracted), |at| axes[at]);
-    let view = AxisView::new(graph, node.operands[side], axis);
-    let distinct: FxHashSet<_> = view.axes.iter().flatten().collect();
-    (distinct.len() == view.axes.iter().flatten().count()).then_some(view)
-}
-
-/// Whether anything needs `value` once `replaced` reads only `inputs`.
-fn is_still_needed(graph: &Graph, value: Value, replaced: &Node, inputs: &[Value]) -> bool {
-    let mut needed: FxHashSet<Value> = graph.results.iter().chain(inputs).copied().collect();
-    for (_, node) in graph.nodes().rev().take_while(|(id, _)| *id != graph.producer(value)) {
-        let live = node.op.has_effects() || node.results.iter().any(|result| needed.contains(result));
-        if live && node.results != replaced.results {
-            needed.extend(&node.operands);
+    let users = Users::of_graph(graph);
+    let spaces = find_spaces(graph, &users);
+    let mut found = Vec::new();
+    for (exp, space) in &spaces {
+        if let Ok(mut scores) = Scores::around(space, &users, *exp) {
+            let mask = Mask::of(&scores);
+            // With the mask's axes outermost, a key's live queries are neighbours.
+            let varying = mask.as_ref().map_or(Axes::new(), |mask| mask.formula(&scores).1);
+            scores.queries.sort_by_key(|axis| !varying.contains(axis));
+            found.push((scores, mask));
         }
     }
-    needed.contains(&value)
-}
-
-/// What stands for a product, if it is the last step of an attention whose scores nothing else needs.
-pub fn recognize(x: &mut Rewriter, node: &Node) -> Option<Value> {
-    (0..2).find_map(|side| Pattern::find(x.old, node, side)?.build(x, node))
-}
-
-struct Pattern {
-    /// The axes are the dimensions of the weights, then the head dimension of a query, then that of a value.
-    extents: Vec<u64>,
-    key: usize,
-    /// The queries, the keys and the values.
-    operands: [AxisView; 3],
-    steps: Vec<AxisView>,
-    result: AxisView,
-}
-
-impl Pattern {
-    /// The attention whose weights are the operand of `node` on this side.
-    fn find(graph: &Graph, node: &Node, side: usize) -> Option<Pattern> {
-        let Op::Dot(dims) = &node.op else { return None };
-        let &[key] = &[&dims.lhs_contracting, &dims.rhs_contracting][side][..] else { return None };
-        let weights = AxisView::new(graph, node.operands[side], Some);
-        let steps = steps_from_product(graph, &softmax_input(graph, &weights, key)?, key)?;
-
-        let head = weights.axes.len();
-        let value_head = weights.axes.len() + 1;
-        let sources = result_dims(graph, node, dims);
-        let result = AxisView::new(graph, node.results[0], |dim| sources[dim][side].or(Some(value_head)));
-        let values = product_operand(graph, node, 1 - side, &result.axes, key)?;
-        let [lhs, rhs] =
-            [0, 1].map(|side| product_operand(graph, graph.def(steps[0].value), side, &steps[0].axes, head));
-        let [queries, keys] = if lhs.as_ref()?.has(key) { [rhs?, lhs?] } else { [lhs?, rhs?] };
-        let extent =
-            |view: &AxisView, axis| Some(graph.shape(view.value)[view.axes.iter().position(|&a| a == Some(axis))?]);
-        let extents = [graph.shape(weights.value), &[extent(&keys, head)?, extent(&values, value_head)?]].concat();
-        let floats = [&queries, &values, &steps[0], &steps[steps.len() - 1], &result];
-        let suits = floats.iter().all(|view| is_float(graph, view.value)) && !queries.has(key) && !extents.contains(&0);
-        let mut pattern = Pattern { extents, key, operands: [queries, keys, values], steps, result };
-        for extra in pattern.extras(graph) {
-            let mut formula = Vec::new();
-            if add_formula(graph, &extra, &mut formula, &mut { MAX_FORMULA_STEPS }) {
-                pattern.steps.splice(1..1, formula);
-            }
-        }
-        suits.then_some(pattern)
-    }
-
-    /// The operands of the steps that do not come from the product.
-    fn extras(&self, graph: &Graph) -> Vec<AxisView> {
-        let operands =
-            |step: &AxisView| (0..graph.def(step.value).operands.len()).map(|n| step.operand(graph, n)).collect();
-        let operands = self.steps[1..].iter().flat_map::<Vec<AxisView>, _>(operands).map(|view| view.unmoved(graph));
-        operands.filter(|view| !self.steps.contains(view)).collect()
-    }
-
-    fn build(&self, x: &mut Rewriter, node: &Node) -> Option<Value> {
-        let graph = x.old;
-        let [queries, keys, values] = &self.operands;
-        let key = [self.key];
-        let head = [self.extents.len() - 2];
-        let value_head = [self.extents.len() - 1];
-        let (batch, rows): (Vec<usize>, Vec<usize>) =
-            (0..head[0]).filter(|&axis| axis != self.key).partition(|&axis| keys.has(axis) || values.has(axis));
-        let [b, q, s, d, e] = [&batch[..], &rows, &key, &head, &value_head].map(|axes| self.size(axes));
-        let sizes = AttentionSizes { batch: b, queries: q, keys: s, head: d, value_head: e };
-        let precisions = [node, graph.def(self.steps[0].value)].map(|product| match &product.op {
-            Op::Dot(dims) => dims.precision,
-            _ => Default::default(),
-        });
-        let precision = if precisions[0] == precisions[1] { precisions[0] } else { Default::default() };
-        let dtype = graph.dtype(values.value);
-        let dtype = if dtype == graph.dtype(keys.value) { dtype } else { DType::F32 };
-        if !attention::is_worth_a_kernel(x.context.target, sizes, dtype, precision) {
-            return None;
-        }
-        let extras = self.extras(graph);
-        let inputs: Vec<Value> = self.operands.iter().chain(&extras).map(|view| view.value).collect();
-        if is_still_needed(graph, self.steps[0].value, node, &inputs) {
-            return None;
-        }
-
-        let mut operands = Vec::new();
-        for (view, groups) in [(queries, [&rows[..], &head]), (keys, [&key, &head]), (values, [&key, &value_head])] {
-            let operand = x.copy_of(view.value);
-            let operand = x.convert(operand, dtype);
-            operands.push(self.gather(x, operand, view, [&batch, groups[0], groups[1]]));
-        }
-        for view in &extras {
-            let extra = x.copy_of(view.value);
-            operands.push(self.gather(x, extra, view, [&batch, &rows, &key]));
-        }
-        let op = Op::Attention { score: self.score(x, graph, &extras), precision };
-        let result = graph.ty(node.results[0]);
-        let attended = x.emit(op, &operands, result.with_shape(&[b, q, e]));
-        let axes: Vec<usize> =
-            [&batch[..], &rows, &value_head].concat().into_iter().filter(|&a| self.result.has(a)).collect();
-        let attended = x.reshape(attended, &axes.iter().map(|&axis| self.extents[axis]).collect::<Vec<_>>());
-        let attended = x.transpose(attended, &places(&self.result, &axes));
-        Some(x.reshape(attended, &result.shape))
-    }
-
-    fn size(&self, axes: &[usize]) -> u64 {
-        axes.iter().map(|&axis| self.extents[axis]).product()
-    }
-
-    /// The copy of a view's array, with one dimension for each group of axes.
-    fn gather(&self, b: &mut Builder, array: Value, view: &AxisView, groups: [&[usize]; 3]) -> Value {
-        let axes = groups.concat();
-        let extents = |axes: &mut dyn Iterator<Item = &usize>| axes.map(|&axis| self.extents[axis]).collect::<Vec<_>>();
-        let squeezed = b.reshape(array, &extents(&mut view.axes.iter().flatten()));
-        let whole = b.broadcast(squeezed, &extents(&mut axes.iter()), &places(view, &axes));
-        b.reshape(whole, &groups.map(|group| self.size(group)))
-    }
-
-    /// The steps as a function of one product and one element of each extra.
-    fn score(&self, b: &mut Builder, graph: &Graph, extras: &[AxisView]) -> ir::Region {
-        let inputs = || [&self.steps[0]].into_iter().chain(extras);
-        let scalar = |view: &AxisView| TensorType::scalar(graph.dtype(view.value));
-        b.region(&inputs().map(scalar).collect::<Vec<_>>(), |b, parameters| {
-            let mut known: FxHashMap<AxisView, Value> = inputs().cloned().zip(parameters.iter().copied()).collect();
-            let mut last = parameters[0];
-            // The kernel's product is an `f32`, which has to overflow where the program's does.
-            if b.dtype(last) == DType::F16 {
-                let rounded = b.convert(last, DType::F32);
-                last = b.convert(rounded, DType::F16);
-                known.insert(self.steps[0].clone(), last);
-            }
-            for step in &self.steps[1..] {
-                let node = graph.def(step.value);
-                let operand = |number| known[&step.operand(graph, number).unmoved(graph)];
-                last =
-                    b.emit(node.op.clone(), &(0..node.operands.len()).map(operand).collect::<Vec<_>>(), scalar(step));
-                known.insert(step.clone(), last);
-            }
-            vec![b.convert(last, DType::F32)]
+    let owners: FxHashMap<NodeId, Value> =
+        found.iter().flat_map(|(scores, _)| scores.sinks.iter().map(|sink| (sink.node, scores.exp.value))).collect();
+    let readiness: Vec<_> = found
+        .iter()
+        .map(|(scores, _)| {
+            |needed: &[&View], sink: &Sink| can_precede(graph, needed, sink.node, scores.exp.value, &owners)
         })
+        .collect();
+
+    let mut sites = Vec::new();
+    for ((scores, mask), is_ready) in found.iter().zip(&readiness) {
+        let (operands, precision) = scores.operand_type();
+        match (Planner { scores, mask: mask.as_ref(), context, operands, precision, is_ready }).passes() {
+            Ok(passes) => sites.push((scores, passes)),
+            Err(reason) => log_near_miss(graph, scores.exp.value, &reason),
+        }
+    }
+    if sites.is_empty() {
+        return Ok(None);
+    }
+    Copier::new(graph, &sites).copy_all().map(Some)
+}
+
+/// The exponentials that are of attention's scores, each with the space that its scores can be followed in. No two
+/// have a score in common.
+fn find_spaces<'a>(graph: &'a Graph, users: &Users) -> Vec<(Value, Space<'a>)> {
+    let mut spaces = Vec::new();
+    let mut taken = FxHashSet::default();
+    for (_, node) in graph.nodes().filter(|(_, node)| node.op == Op::Unary(UnaryOp::Exp)) {
+        let exp = node.results[0];
+        if taken.contains(&exp) || graph.ty(exp).elements() == 0 || users.of(exp).is_empty() {
+            continue;
+        }
+        let mut space = Space::new(graph, graph.shape(exp));
+        for refinements in 0.. {
+            let members = Scores::around(&space, users, exp).map(|scores| scores.members);
+            match (members, space.refined().filter(|_| refinements < MAX_REFINEMENTS)) {
+                (Ok(members), _) if members.keys().any(|member| taken.contains(member)) => {}
+                (Ok(members), _) => {
+                    taken.extend(members.into_keys());
+                    spaces.push((exp, space));
+                }
+                (Err(_), Some(finer)) => {
+                    space = finer;
+                    continue;
+                }
+                (Err(Miss::Near(reason)), None) => log_near_miss(graph, exp, &reason),
+                (Err(Miss::Unrelated), None) => {}
+            }
+            break;
+        }
+    }
+    spaces
+}
+
+fn log_near_miss(graph: &Graph, exp: Value, reason: &str) {
+    let scores = graph.ty(exp);
+    let message =
+        || format!("the attention at {} stores its scores, {scores}, because {reason}", graph.def(exp).location);
+    match scores.bytes() {
+        WARNING_BYTES.. => tracing::warn!("{}", message()),
+        LOGGED_BYTES.. => tracing::info!("{}", message()),
+        _ => {}
     }
 }
 
-/// Where each of a view's axes stands among `axes`.
-fn places(view: &AxisView, axes: &[usize]) -> Vec<usize> {
-    view.axes.iter().flatten().filter_map(|axis| axes.iter().position(|other| other == axis)).collect()
+/// Whether some arrays can be computed before a sink of the scores around `exp`.
+fn can_precede(graph: &Graph, needed: &[&View], sink: NodeId, exp: Value, owners: &FxHashMap<NodeId, Value>) -> bool {
+    let mut seen = FxHashSet::default();
+    let mut open: Vec<NodeId> = needed.iter().map(|view| graph.producer(view.value)).collect();
+    while let Some(id) = open.pop() {
+        if id < sink || !seen.insert(id) {
+            continue;
+        }
+        let is_foreign = owners.get(&id).is_some_and(|&owner| owner != exp);
+        if id == sink || is_foreign || is_ordered(graph.node(id)) || seen.len() > MAX_HOISTED {
+            return false;
+        }
+        open.extend(graph.node(id).operands.iter().map(|&operand| graph.producer(operand)));
+    }
+    true
+}
+
+/// Copies a graph in its own order, but for what a pass needs sooner.
+struct Copier<'s, 'a> {
+    old: &'a Graph,
+    builder: Builder,
+    copies: SecondaryMap<Value, PackedOption<Value>>,
+    is_copied: SecondaryMap<NodeId, bool>,
+    /// For each sink's node: its scores, its pass and its number.
+    sinks: FxHashMap<NodeId, (&'s Scores<'a>, &'s Pass<'s, 'a>, usize)>,
+    scores: FxHashSet<NodeId>,
+    /// By the exponential.
+    softmaxes: FxHashMap<Value, SoftmaxResults>,
+    /// For the results of some sinks, by their exponential, an array of the new graph with the same elements, and its axes.
+    unmoved: FxHashMap<(Value, View), (Value, Axes)>,
+}
+
+impl<'s, 'a> Copier<'s, 'a> {
+    fn new(old: &'a Graph, sites: &'s [(&'s Scores<'a>, Vec<Pass<'s, 'a>>)]) -> Self {
+        let mut sinks = FxHashMap::default();
+        for &(scores, ref passes) in sites {
+            for pass in passes {
+                let served = pass.softmax.iter().flat_map(|softmax| &softmax.uses).map(|(number, _)| number);
+                sinks.extend(
+                    served.chain(&pass.sinks).map(|&number| (scores.sinks[number].node, (scores, pass, number))),
+                );
+            }
+        }
+        Self {
+            old,
+            builder: Builder::new(),
+            copies: SecondaryMap::new(),
+            is_copied: SecondaryMap::new(),
+            sinks,
+            scores: sites
+                .iter()
+                .flat_map(|(scores, _)| scores.members.keys())
+                .map(|&member| old.producer(member))
+                .collect(),
+            softmaxes: FxHashMap::default(),
+            unmoved: FxHashMap::default(),
+        }
+    }
+
+    fn copy_all(mut self) -> Result<Graph, Error> {
+        let old = self.old;
+        for &parameter in old.parameters() {
+            self.copies[parameter] = self.builder.parameter(old.ty(parameter).clone()).into();
+            self.is_copied[old.producer(parameter)] = true;
+        }
+        let live = live_nodes(old);
+        for (id, _) in old.nodes().filter(|(id, _)| live[*id]) {
+            if !self.scores.contains(&id) {
+                self.copy_node(id);
+            }
+        }
+        let results: Vec<Value> = old.results.iter().map(|&result| self.copy_of(result)).collect();
+        Ok(self.builder.finish(&results)?)
+    }
+
+    fn copy_of(&mut self, old: Value) -> Value {
+        let location = self.builder.location.clone();
+        self.copy_node(self.old.producer(old));
+        self.builder.location = location;
+        self.copies[old].expect("no value depends on itself")
+    }
+
+    fn copy_node(&mut self, id: NodeId) {
+        if std::mem::replace(&mut self.is_copied[id], true) {
+            return;
+        }
+        let node = self.old.node(id);
+        self.builder.location = node.location.clone();
+        if let Some(&(scores, pass, number)) = self.sinks.get(&id) {
+            return self.replace(scores, pass, number);
+        }
+        let operands: Values = node.operands.iter().map(|&operand| self.copy_of(operand)).collect();
+        for (&old, new) in node.results.iter().zip(self.builder.copy_node(self.old, node, &operands)) {
+            self.copies[old] = new.into();
+        }
+    }
+
+    fn replace(&mut self, scores: &'s Scores<'a>, pass: &Pass, number: usize) {
+        // A kernel is named for its product.
+        let served = pass.softmax.iter().flat_map(|softmax| &softmax.uses).map(|(number, _)| &scores.sinks[*number]);
+        if let Some(product) = served.into_iter().find(|sink| matches!(sink.kind, SinkKind::Weighted(_))) {
+            self.builder.location = self.old.node(product.node).location.clone();
+        }
+        let (operands, precision) = scores.operand_type();
+        let mut writer = Writer { copier: self, scores, operands, precision };
+        let replacements: Vec<(usize, Value)> = match &pass.softmax {
+            None => pass.sinks.iter().copied().zip(writer.sums(pass)).collect(),
+            Some(softmax) => {
+                let known = writer.copier.softmaxes.get(&scores.exp.value).copied();
+                let found = known.unwrap_or_else(|| writer.softmax(pass, softmax));
+                writer.copier.softmaxes.insert(scores.exp.value, found);
+                let (_, usage) = softmax.uses.iter().find(|(own, _)| *own == number).expect("the pass serves the sink");
+                vec![(number, writer.use_softmax(pass, found, number, usage))]
+            }
+        };
+        for (number, value) in replacements {
+            self.is_copied[scores.sinks[number].node] = true;
+            self.copies[scores.sinks[number].result.value] = value.into();
+        }
+    }
 }
