@@ -1,27 +1,22 @@
 """Compiles every workload at full size for AMD targets, and fails if a kernel spills or uses scratch."""
 
 import argparse
-import re
 import sys
 
 import compiled
-import variety
-import workloads
+import measure
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--variety", action="store_true", help="take the programs of variety.py")
-    parser.add_argument("--only", default="", help="the workloads whose name matches")
+    measure.add_selection(parser)
     parser.add_argument("--arch", default=",".join(compiled.TARGETS))
     arguments = parser.parse_args()
     targets, failures = arguments.arch.split(","), 0
     print(f"{'most registers':24}", *(f"{target:>9}" for target in targets))
-    for name, (_, build) in (variety if arguments.variety else workloads).WORKLOADS.items():
-        if not re.search(arguments.only, name):
-            continue
+    for name in measure.selected(arguments):
         cells = []
-        for report in compiled.inspect(compiled.stablehlo(*build(True)), targets):
+        for report in compiled.inspect(compiled.stablehlo(*measure.build(name, full=True)), targets):
             spills = any(kernel["spilled_vgprs"] or kernel["scratch_bytes"] for kernel in report["kernels"])
             cells.append("SPILLS" if spills else max(kernel["vgprs"] for kernel in report["kernels"]))
             failures += spills
