@@ -90,6 +90,32 @@ def _on_host(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> A
     return mlir.emit_python_callback(ctx, compute, None, operands, *types, has_side_effect=False)[0]
 
 
+def _asks_for_bfloat16(ctx: Any, precision: Any) -> bool:
+    """JAX turns `bfloat16` into `Precision.DEFAULT`, which stays f32 here. Only its setting tells the two apart."""
+    is_single = all(array.dtype == np.float32 for array in (*ctx.avals_in, *ctx.avals_out))
+    is_asked = jax.config.jax_default_matmul_precision in ("bfloat16", "fastest")  # type: ignore[attr-defined]
+    return is_single and is_asked and precision == (jax.lax.Precision.DEFAULT,) * 2
+
+
+def _product(rule: Rule) -> Rule:
+    def lower(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if not _asks_for_bfloat16(ctx.replace(avals_in=ctx.avals_in[:2]), params["precision"]):
+            return rule(primitive, ctx, *operands, **params)
+
+        def in_bfloat16(lhs: jax.Array, rhs: jax.Array, *rest: jax.Array) -> Any:
+            narrow = lhs.astype(jnp.bfloat16), rhs.astype(jnp.bfloat16)
+            return primitive.bind(*narrow, *rest, **(params | {"preferred_element_type": np.dtype(np.float32)}))
+
+        return mlir.lower_fun(in_bfloat16, multiple_results=False)(ctx, *operands)
+
+    return lower
+
+
+def _ragged_dot(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+    """As one masked product, in which the compiler finds the groups. JAX's own rule has a product for each."""
+    return mlir.lower_fun(_jax_private.dense_ragged_dot, multiple_results=False)(ctx, *operands, **params)
+
+
 def _pallas(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
     if params["interpret"]:
         return generic_rule(primitive, ctx, *operands, **params)
@@ -137,6 +163,8 @@ RULES: dict[str, Rule] = {
     **{name: _jax_private.unsharded(rule) for name, rule in _LINEAR_ALGEBRA.items()},
     "rnn_fwd": _jax_private.unsharded(_lstm),
     "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
+    **dict.fromkeys(("dot_general", "conv_general_dilated"), _product(generic_rule)),
+    "ragged_dot_general": _product(_ragged_dot),
     "pallas_call": _pallas,
     "custom_partitioning": _custom_partitioning,
     "inspect_sharding": _inspect_sharding,
