@@ -46,6 +46,8 @@ pub struct Counters {
     pub global_bytes_read: u64,
     /// The same for writes. An atomic both reads and writes.
     pub global_bytes_written: u64,
+    /// The bytes that lanes read from other devices' memory, not rounded to sectors.
+    pub peer_bytes_read: u64,
     pub matrix_instructions: u64,
     /// Instructions of every kind, counted once a wave.
     pub instructions: u64,
@@ -57,6 +59,7 @@ impl std::ops::AddAssign for Counters {
     fn add_assign(&mut self, other: Self) {
         self.global_bytes_read += other.global_bytes_read;
         self.global_bytes_written += other.global_bytes_written;
+        self.peer_bytes_read += other.peer_bytes_read;
         self.matrix_instructions += other.matrix_instructions;
         self.instructions += other.instructions;
         self.lds_bank_conflicts += other.lds_bank_conflicts;

@@ -46,7 +46,7 @@ impl Region {
     #[inline(always)]
     fn allows(&self, transfer: &Transfer) -> bool {
         match self.kind {
-            RegionKind::Device => true,
+            RegionKind::Device | RegionKind::Peer => true,
             RegionKind::Host => !matches!(transfer, Transfer::Atomic(atomic) if atomic.is_float),
             RegionKind::ReadOnly => !transfer.writes(),
             RegionKind::Foreign | RegionKind::Freed => false,
@@ -149,10 +149,13 @@ fn refusal(region: &Region, address: u64, transfer: &Transfer, lane: usize) -> S
 }
 
 impl Workgroup<'_> {
+    /// `bytes` are those of whole sectors, and `exact` those that were asked for.
     #[inline(always)]
-    fn count_traffic(&mut self, region: &Region, transfer: &Transfer, bytes: u64) {
+    fn count_traffic(&mut self, region: &Region, transfer: &Transfer, bytes: u64, exact: usize) {
         if region.address != DISPATCH_DATA {
             self.counters.global_bytes_read += if transfer.reads() { bytes } else { 0 };
+            self.counters.peer_bytes_read +=
+                if transfer.reads() && region.kind == RegionKind::Peer { exact as u64 } else { 0 };
             self.counters.global_bytes_written += if transfer.writes() { bytes } else { 0 };
         }
     }
@@ -187,7 +190,7 @@ impl Workgroup<'_> {
         // SAFETY: the region is readable, and both it and `words` have `present` bytes.
         unsafe { ptr::copy_nonoverlapping(region.pointer(address), words.as_mut_ptr().cast(), present) };
         words[0] = shape.loaded(0, words[0]);
-        self.count_traffic(&region, &transfer, run_traffic(address, shape.bytes));
+        self.count_traffic(&region, &transfer, run_traffic(address, shape.bytes), present);
         Ok(())
     }
 }
@@ -212,7 +215,7 @@ vectorized! {
             && region.holds(first, bytes * wave.lanes)
             && halves.iter().zip([first, first + 32 * bytes as u64]).all(|(half, start)| strays(half, start) == 0)
         {
-            workgroup.count_traffic(&region, transfer, run_traffic(first, bytes * wave.lanes));
+            workgroup.count_traffic(&region, transfer, run_traffic(first, bytes * wave.lanes), bytes * wave.lanes);
             // SAFETY: the region holds the whole run, and allows the transfer.
             return unsafe { workgroup.global.apply(wave, transfer, addresses, &Places::Run(region.pointer(first))) };
         }
@@ -224,7 +227,7 @@ vectorized! {
             pointers[lane] = region.pointer(addresses[lane]);
         }
         let traffic = scattered_traffic(lanes_of(lanes).map(|lane| addresses[lane]), bytes);
-        workgroup.count_traffic(&region, transfer, traffic);
+        workgroup.count_traffic(&region, transfer, traffic, bytes * lanes.count_ones() as usize);
         let places = Places::Scattered { pointers: &pointers, lanes };
         // SAFETY: each lane's bytes are in a region that allows the transfer.
         unsafe { workgroup.global.apply(wave, transfer, addresses, &places) }

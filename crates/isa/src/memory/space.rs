@@ -3,8 +3,10 @@
 /// What a [`Region`] is to the device that runs the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegionKind {
-    /// Memory of this device, or of a peer that it may reach.
+    /// Memory of this device.
     Device,
+    /// Memory of another device, which this one may reach.
+    Peer,
     /// Pinned host memory, where native float atomics do not work.
     Host,
     /// The code and constants of a loaded image.
