@@ -19,6 +19,7 @@ _COUNTERS = (
     "max_scratch_bytes",
 )
 _PROFILE = ("instructions", "lds_bank_conflicts")
+_OF_THE_PROCESS = ("hip_calls", "hip_polls")
 
 _INVALID_DEVICE = 101
 
@@ -35,7 +36,7 @@ def counters(index: int = 0) -> dict[str, int]:
         IndexError: There is no such device.
         RuntimeError: Nothing is simulated.
     """
-    return _read(index, _COUNTERS)
+    return _read(index, _COUNTERS + _OF_THE_PROCESS)
 
 
 def profile(index: int = 0) -> dict[str, int]:
@@ -64,7 +65,7 @@ def _read(index: int, names: tuple[str, ...]) -> dict[str, int]:
     index = operator.index(index)
     if not 0 <= index < 2**31:
         raise IndexError(f"there is no device {index}")
-    fields = _COUNTERS + _PROFILE
+    fields = _COUNTERS + _PROFILE + _OF_THE_PROCESS
     values = (ctypes.c_uint64 * len(fields))()
     if status := _library().pjrt_rocm_simulator_counters(index, values):
         raise (IndexError if status == _INVALID_DEVICE else RuntimeError)(_last_message())

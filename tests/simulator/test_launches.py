@@ -182,6 +182,6 @@ def test_counters_include_queued_work_and_count_sectors(hip):
     # Each of the four waves reads 256 bytes that straddle nine sectors.
     hip.launch(kernel, 4, 64, out, values + 4, np.int32(1), stream=hip.stream())
     changes = {name: value - before[name] for name, value in hip.counters().items() if value != before[name]}
-    assert changes == {"launches": 1, "global_bytes_read": 4 * 9 * 32, "global_bytes_written": 1024}
+    assert changes == {"launches": 1, "global_bytes_read": 4 * 9 * 32, "global_bytes_written": 1024, "hip_calls": 2}
     hip.launch(hip.kernel(plain(), "uses_scratch"), 1, 1, out, np.int32(99))
     assert hip.counters()["max_scratch_bytes"] >= 400

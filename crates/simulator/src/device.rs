@@ -37,6 +37,9 @@ pub struct Counters {
     pub max_scratch_bytes: u64,
     pub instructions: u64,
     pub lds_bank_conflicts: u64,
+    /// These two are the whole process's.
+    pub hip_calls: u64,
+    pub hip_polls: u64,
 }
 
 impl fmt::Display for Device {

@@ -136,6 +136,7 @@ impl Launch {
         let mut counters = device.counters();
         counters.global_bytes_read += done.global_bytes_read;
         counters.global_bytes_written += done.global_bytes_written;
+        counters.peer_bytes_received += done.peer_bytes_read;
         counters.matrix_instructions += done.matrix_instructions;
         counters.instructions += done.instructions;
         counters.lds_bank_conflicts += done.lds_bank_conflicts;

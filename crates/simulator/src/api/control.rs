@@ -1,7 +1,7 @@
 //! What the simulator offers beyond HIP: counters and injected failures. These leave the last error alone.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 
@@ -17,6 +17,15 @@ static DOOMED: LazyLock<FxHashMap<&str, AtomicUsize>> = LazyLock::new(|| {
     let names = lists.into_iter().chain([transfers::NAMES, errors::NAMES, errors::OTHER_NAMES]).flatten();
     names.map(|name| (unversioned(name), AtomicUsize::new(0))).collect()
 });
+
+static CALLS: AtomicU64 = AtomicU64::new(0);
+static POLLS: AtomicU64 = AtomicU64::new(0);
+
+/// Queries that find work unfinished are counted apart, since their number says only how long the work took.
+pub fn count_call(status: Status) {
+    let count = if matches!(status, Status::NotReady) { &POLLS } else { &CALLS };
+    count.fetch_add(1, Ordering::Relaxed);
+}
 
 /// HIP's headers turn `hipGetDeviceProperties` into one of these.
 fn unversioned(name: &str) -> &str {
@@ -62,6 +71,8 @@ unsafe extern "C" fn pjrt_rocm_simulator_counters(ordinal: i32, counters: Out<Co
         process::check_caller()?;
         let device = machine()?.listed(ordinal)?;
         device.settle();
-        counters.set(*device.counters())
+        let hip_calls = CALLS.load(Ordering::Relaxed);
+        let hip_polls = POLLS.load(Ordering::Relaxed);
+        counters.set(Counters { hip_calls, hip_polls, ..*device.counters() })
     })
 }

@@ -55,6 +55,7 @@ extern "C" fn hipGetErrorString(code: u32) -> *const c_char {
 
 /// A function that returns text fails by not knowing the code.
 fn unless_failing(name: &str, code: u32) -> u32 {
+    super::control::count_call(Status::Success);
     super::control::injected_failure(name).map_or(Status::Unknown as u32, |()| code)
 }
 

@@ -41,7 +41,9 @@ fn call(name: &str, body: impl FnOnce() -> Result<()>) -> Status {
         let outcome = body();
         machine::check_lasting_fault().and(outcome)
     });
-    outcome.map_or_else(errors::remember, |()| Status::Success)
+    let status = outcome.map_or_else(errors::remember, |()| Status::Success);
+    control::count_call(status);
+    status
 }
 
 /// Where a C caller wants a result. Only C makes these.

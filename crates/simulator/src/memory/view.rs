@@ -36,6 +36,7 @@ unsafe impl AddressSpace for DeviceView<'_> {
         let (part, kind) = match allocation.kind {
             Kind::Pinned | Kind::Registered => (whole, RegionKind::Host),
             _ if !self.device.reaches(allocation.device) => (whole, RegionKind::Foreign),
+            Kind::Device if allocation.device != self.device => (whole, RegionKind::Peer),
             Kind::Device => (whole, RegionKind::Device),
             Kind::Image { writable_from } if address - allocation.address < writable_from => {
                 (0..writable_from, RegionKind::ReadOnly)
