@@ -9,6 +9,9 @@ use crate::Exchange;
 /// Every allocation, and every [`Slice`] that a kernel is given, starts at a multiple of this many bytes.
 pub const ALIGNMENT: u64 = 16;
 
+/// The most members of a group for which a kernel takes a pointer each.
+pub const MAX_PEERS: usize = 64;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
     pub kernels: Vec<Kernel>,

@@ -88,6 +88,7 @@ impl Schedule {
                 Exchange::AllGather { groups } => write!(f, "all_gather {from} -> {to}, groups {groups:?}"),
                 Exchange::AllToAll { groups } => write!(f, "all_to_all {from} -> {to}, groups {groups:?}"),
                 Exchange::Permute { pairs } => write!(f, "permute {from} -> {to}, pairs {pairs:?}"),
+                other => f.write_str(other.name()),
             },
         }
     }

@@ -186,6 +186,9 @@ impl Steps<'_> {
                 let divides = |group: &Vec<u32>| !group.is_empty() && from.is_multiple_of(group.len() as u64);
                 (groups.concat(), from == to && groups.iter().all(divides))
             }
+            Exchange::AllReduce { .. } | Exchange::ReduceScatter { .. } | Exchange::RaggedAllToAll { .. } => {
+                return Err(format!("{} is not a step", exchange.name()));
+            }
             Exchange::Permute { pairs } => {
                 let known = pairs.iter().all(|&(source, _)| (source as usize) < self.signature.devices());
                 require!(known, "{exchange:?} names a device that is not in the run");

@@ -227,6 +227,9 @@ fn collective(Collective { kind, groups, members }: &Collective) -> Form {
                 .push(format!("split_dimension = {split}, concat_dimension = {concatenate}, split_count = {size}"));
             "all_to_all"
         }
+        CollectiveKind::RaggedAllToAll => {
+            return Form::CustomCall("ragged-all-to-all", format!("replica_groups={groups:?}"));
+        }
         CollectiveKind::Broadcast => "collective_broadcast",
         CollectiveKind::Permute if repeats_a_source(groups) => {
             return Form::CustomCall("collective-permute", format!("source_target_pairs={groups:?}"));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{BinaryOp, DType, Exchange, Linalg, Op, Spmd, TensorType, UnaryOp};
+use crate::{BinaryOp, DType, Linalg, Op, Spmd, TensorType, UnaryOp};
 
 /// Gives a field-less enum its list of variants and their names.
 macro_rules! names {
@@ -107,9 +107,7 @@ impl Op {
             Op::Send { .. } => "send",
             Op::Receive { .. } => "recv",
             Op::DeviceIndex => "device_index",
-            Op::Exchange(Exchange::AllGather { .. }) => "all_gather",
-            Op::Exchange(Exchange::AllToAll { .. }) => "all_to_all",
-            Op::Exchange(Exchange::Permute { .. }) => "collective_permute",
+            Op::Exchange(exchange) => exchange.name(),
             Op::Spmd(op) => match **op {
                 Spmd::ReplicaId => "replica_id",
                 Spmd::PartitionId => "partition_id",

@@ -141,6 +141,8 @@ pub enum CollectiveKind {
         split: usize,
         concatenate: usize,
     },
+    /// As [`Exchange::RaggedAllToAll`](crate::Exchange::RaggedAllToAll), with its three operands.
+    RaggedAllToAll,
     /// From the first of each group. A device in no group gets zeros.
     Broadcast,
     /// Each group is a source and a destination.

@@ -39,6 +39,9 @@ impl Signature<'_> {
     /// The size of a group may depend on the number of devices, so the extents that follow from it are checked when
     /// the collective is expanded.
     fn collective(&self, kind: &CollectiveKind) -> Verdict<TensorType> {
+        if *kind == CollectiveKind::RaggedAllToAll {
+            return self.ragged_all_to_all();
+        }
         let [operand] = self.exactly()?;
         if let CollectiveKind::AllReduce(combine) | CollectiveKind::ReduceScatter { combine, .. } = kind {
             check_combiner(combine, &[operand])?;

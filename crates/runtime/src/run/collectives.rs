@@ -39,6 +39,7 @@ pub fn keep_complete(exchange: &Exchange, members: &mut [Option<Member>]) {
             }
         }
         Exchange::Permute { pairs } => while pairs.iter().any(|&(from, to)| dismiss_unless_whole(&[from, to])) {},
+        _ => {}
     }
 }
 
@@ -77,6 +78,7 @@ impl Collectives for PeerCopier<'_> {
                     }
                 }
             }
+            other => return Err(crate::Error::Internal(format!("{} is not a step", other.name()))),
         }
         self.copy(&moves)
     }

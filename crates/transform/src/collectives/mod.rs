@@ -77,6 +77,7 @@ fn exchange(b: &mut Builder, collective: &Collective, x: Value, ty: &TensorType,
         (_, None) => {
             return Err(Error::Invalid(format!("the groups of a collective from {} differ in size", b.location)));
         }
+        (CollectiveKind::RaggedAllToAll, _) => return Err(Error::Unimplemented("a ragged exchange".into())),
         (&CollectiveKind::AllGather { dim }, _) => {
             let rows = gather_rows(b, x, &groups);
             join_rows(b, rows, dim)

@@ -163,6 +163,9 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
             let moved = match collective.kind {
                 CollectiveKind::ReduceScatter { dim, .. } | CollectiveKind::AllGather { dim } => vec![dim],
                 CollectiveKind::AllToAll { split, concatenate } => vec![split, concatenate],
+                CollectiveKind::RaggedAllToAll => {
+                    return aligned(&[0, 1, result], rank, |dim| parallel_if(dim > 0, Whole));
+                }
                 _ => Vec::new(),
             };
             across(rank, &|dim| parallel_if(!moved.contains(&dim), Whole))

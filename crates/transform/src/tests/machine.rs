@@ -15,6 +15,7 @@ pub fn run(graph: &Graph, arguments: &[Spread], devices: usize) -> Vec<Spread> {
             Op::DeviceIndex => {
                 vec![(0..devices as u32).map(|device| Literal::splat(types[0].clone(), device)).collect()]
             }
+            Op::Exchange(exchange) if exchange.summed().is_some() => vec![summed(exchange, &operands[0], &types[0])],
             Op::Exchange(exchange) => vec![moved(exchange, &operands[0], &types[0])],
             Op::While { condition, body } => {
                 while unanimous(&run(condition, &operands, devices)[0]) != 0 {
@@ -46,8 +47,9 @@ fn moved(exchange: &Exchange, x: &Spread, ty: &TensorType) -> Spread {
             Exchange::Permute { pairs } => {
                 (pairs.iter().filter(|pair| pair.1 == device).map(|pair| pair.0).collect(), 0)
             }
-            Exchange::AllGather { groups } | Exchange::AllToAll { groups } => {
-                let group = groups.iter().find(|group| group.contains(&device)).expect("each device is in a group");
+            _ => {
+                let group =
+                    exchange.groups().iter().find(|group| group.contains(&device)).expect("each device is in a group");
                 let rank = group.iter().position(|&member| member == device).unwrap() as u64;
                 (group.clone(), if matches!(exchange, Exchange::AllToAll { .. }) { rank } else { 0 })
             }
@@ -58,6 +60,21 @@ fn moved(exchange: &Exchange, x: &Spread, ty: &TensorType) -> Spread {
         let part =
             |&source: &u32| (row * each..(row + 1) * each).map(move |position| x[source as usize].bits(position));
         Literal::from_bits(ty.clone(), sources.iter().flat_map(part))
+    };
+    (0..x.len() as u32).map(receive).collect()
+}
+
+fn summed(exchange: &Exchange, x: &Spread, ty: &TensorType) -> Spread {
+    let add = |total: Literal, term: Literal| {
+        let types = [total.ty.clone()];
+        ir::evaluate(&Op::Binary(ir::BinaryOp::Add), &[&total, &term], &types).unwrap().remove(0)
+    };
+    let receive = |device: u32| {
+        let group = exchange.groups().iter().find(|group| group.contains(&device)).expect("each device is in a group");
+        let total = group.iter().map(|&member| x[member as usize].clone()).reduce(add).unwrap();
+        let rank = group.iter().position(|&member| member == device).unwrap() as u64;
+        let start = if matches!(exchange, Exchange::ReduceScatter { .. }) { rank * ty.elements() } else { 0 };
+        Literal::from_bits(ty.clone(), (start..start + ty.elements()).map(|position| total.bits(position)))
     };
     (0..x.len() as u32).map(receive).collect()
 }
