@@ -7,6 +7,7 @@ mod context;
 mod contraction;
 mod device_loop;
 mod elementwise;
+pub mod exchange;
 mod fft;
 mod flat;
 mod linalg;
