@@ -143,6 +143,11 @@ impl Library {
         &self.path
     }
 
+    /// Whether this is the address of our own `hipInit`, and not of another copy's.
+    pub fn exports_init(&self, entry: *const ()) -> bool {
+        self.functions.hipInit as *const () == entry
+    }
+
     pub fn is_simulator(&self) -> bool {
         self.last_message.is_some()
     }

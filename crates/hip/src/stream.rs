@@ -174,9 +174,8 @@ impl Event {
         Ok(Self { device, handle })
     }
 
-    /// Whether the work that this stands for is over.
+    /// Whether the work that this stands for is over. The question is the same whichever device is current.
     pub fn has_passed(&self) -> Result<bool> {
-        let _scope = self.device.enter()?;
         // SAFETY: the handle is live.
         match unsafe { call!(self.device.library, hipEventQuery(self.handle)) } {
             Err(error) if error.status() == Some(sys::ERROR_NOT_READY) => Ok(false),
