@@ -33,6 +33,7 @@ test)
     need clang-tools-22 command -v clang-offload-bundler-22
     need lld-22 command -v ld.lld-22
     need libclang-22-dev any_file '/usr/lib/llvm-*/lib/libclang.so'
+    need libucx0 any_file '/usr/lib*/libucp.so.0' '/usr/lib/*/libucp.so.0'
     need protobuf-compiler command -v protoc
     need libprotobuf-dev any_file /usr/include/google/protobuf/any.proto
     ;;

@@ -9,8 +9,8 @@ use pjrt_sys::*;
 use crate::error::{Result, unsupported};
 use crate::ffi::{self, Handle, Shared};
 use crate::{
-    buffer, client, description, device, error, event, executable, execute, host_transfer, layout, loaded, memory,
-    plugin, profiler, topology,
+    buffer, client, cross_host, description, device, error, event, executable, execute, host_transfer, layout, loaded,
+    memory, plugin, profiler, topology,
 };
 
 type Slot<A> = Option<unsafe extern "C" fn(*mut A) -> *mut PJRT_Error>;
@@ -248,9 +248,17 @@ static SHARDINGS: Shared<PJRT_Shardings_Extension> = Shared(PJRT_Shardings_Exten
 });
 
 static STREAM: Shared<PJRT_Stream_Extension> = Shared(PJRT_Stream_Extension {
-    base: base::<PJRT_Stream_Extension>(PJRT_Extension_Type_Stream, &PROFILER.0.base),
+    base: base::<PJRT_Stream_Extension>(PJRT_Extension_Type_Stream, &CROSS_HOST.0.base),
     get_stream: entry!(device::stream),
     wait_stream: entry!(buffer::order_before_stream),
+});
+
+static CROSS_HOST: Shared<pjrt_sys::cross_host::Extension> = Shared(pjrt_sys::cross_host::Extension {
+    base: base::<pjrt_sys::cross_host::Extension>(PJRT_Extension_Type_CrossHostTransfers, &PROFILER.0.base),
+    make_receive_buffers: absent!(PJRT_Transfers_PJRT_Client_MakeCrossHostReceiveBuffers),
+    copy_to_remote_device: None,
+    receive_buffers: entry!(cross_host::receive),
+    send_buffers: entry!(cross_host::send),
 });
 
 static PROFILER: Shared<PJRT_Profiler_Extension> = Shared(PJRT_Profiler_Extension {

@@ -27,7 +27,7 @@ impl Buffer {
 
     fn copy_to(&self, memory: &Memory) -> Result<*mut PJRT_Buffer> {
         let device = memory.device()?;
-        Ok(give(self.inner.copy_to(&device.inner, memory.kind)?, device))
+        Ok(give(self.inner.copy_to(device.local()?, memory.kind)?, device))
     }
 }
 
@@ -51,7 +51,7 @@ pub unsafe fn from_host(args: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Res
     let start = if args.data.is_null() { null() } else { args.data.cast::<u8>().wrapping_offset(span.start) };
     let host = runtime::HostArray { bytes: ffi::slice(start, span.len())?, strides };
     let (device, array) = place(ty, args.device_layout, Memory::chosen(args.memory, args.device)?)?;
-    args.buffer = give(runtime::Buffer::upload(&device.inner, array, host)?, device);
+    args.buffer = give(runtime::Buffer::upload(device.local()?, array, host)?, device);
     args.done_with_host_buffer = event::give(runtime::Event::ready());
     Ok(())
 }
@@ -59,7 +59,7 @@ pub unsafe fn from_host(args: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Res
 pub unsafe fn uninitialized(args: &mut PJRT_Client_CreateUninitializedBuffer_Args) -> Result<()> {
     let ty = types::tensor_type(args.shape_element_type, args.shape_dims, args.shape_num_dims)?;
     let (device, array) = place(ty, args.shape_layout, Memory::chosen(args.memory, args.device)?)?;
-    args.buffer = give(runtime::Buffer::uninitialized(&device.inner, array)?, device);
+    args.buffer = give(runtime::Buffer::uninitialized(device.local()?, array)?, device);
     Ok(())
 }
 
@@ -76,7 +76,7 @@ pub unsafe fn view(args: &mut PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Resu
             callback(pointer, argument);
         }
     };
-    args.buffer = give(runtime::Buffer::foreign(&device.inner, array, address, stream, Box::new(release))?, device);
+    args.buffer = give(runtime::Buffer::foreign(device.local()?, array, address, stream, Box::new(release))?, device);
     Ok(())
 }
 

@@ -3,36 +3,74 @@
 use std::sync::Arc;
 
 use pjrt_sys::*;
-use runtime::Runtime;
+use runtime::{Cluster, Membership, Runtime};
 
 use crate::compile::unless_forked;
+use crate::description::Description;
 use crate::device::Device;
 use crate::error::{Result, invalid, unsupported};
 use crate::executable::{Executable, read_program};
 use crate::ffi::{self, Handle, handle};
 use crate::loaded::LoadedExecutable;
 use crate::plugin;
+use crate::store::Store;
 use crate::topology::Topology;
 use crate::values::Options;
 
 pub struct Client {
     pub runtime: Runtime,
+    /// Present if there are several processes.
+    pub cluster: Option<Cluster>,
+    store: Option<Arc<Store>>,
     devices: Vec<Arc<Device>>,
+    /// Those of this process.
+    local_devices: Vec<Arc<Device>>,
     topology: Topology,
     raw_devices: Vec<*mut PJRT_Device>,
+    raw_local_devices: Vec<*mut PJRT_Device>,
     raw_memories: Vec<*mut PJRT_Memory>,
 }
 handle!(Client, PJRT_Client);
 
 impl Client {
+    fn new(runtime: Runtime, cluster: Option<Cluster>, store: Option<Arc<Store>>) -> Self {
+        let list = || match &cluster {
+            Some(cluster) => Vec::from_iter(
+                (0..)
+                    .zip(cluster.devices())
+                    .map(|(id, device)| (Description::in_cluster(id, device), device.local.clone())),
+            ),
+            None => runtime.devices().iter().map(|device| (Description::of(device), Some(device.clone()))).collect(),
+        };
+        let devices = Vec::from_iter(list().into_iter().map(|(description, local)| Device::new(description, local)));
+        let local_devices = Vec::from_iter(devices.iter().filter(|device| device.as_local().is_some()).cloned());
+        Self {
+            topology: Topology::new(list().into_iter().map(|(description, _)| description).collect()),
+            raw_devices: devices.iter().map(|device| device.as_raw()).collect(),
+            raw_local_devices: local_devices.iter().map(|device| device.as_raw()).collect(),
+            raw_memories: local_devices.iter().flat_map(|device| device.raw_memories.clone()).collect(),
+            devices,
+            local_devices,
+            runtime,
+            cluster,
+            store,
+        }
+    }
+
+    pub fn cluster(&self) -> Result<&Cluster> {
+        self.cluster.as_ref().ok_or_else(|| invalid!("there is no other process"))
+    }
+
     fn device(&self, id: i64) -> Result<&Arc<Device>> {
-        let device = self.devices.iter().find(|device| i64::from(device.inner.id()) == id);
+        let device = self.devices.iter().find(|device| i64::from(device.id()) == id);
         device.ok_or_else(|| invalid!("there is no device {id}"))
     }
 
+    /// Those of this process if it has enough.
     fn first_devices(&self, count: usize) -> Result<&[Arc<Device>]> {
         let present = self.devices.len();
-        self.devices.get(..count).ok_or_else(|| invalid!("the program needs {count} devices, and there are {present}"))
+        let first = self.local_devices.get(..count).or(self.devices.get(..count));
+        first.ok_or_else(|| invalid!("the program needs {count} devices, and there are {present}"))
     }
 
     /// The devices that the options name or else the first ones, by replica and then by partition.
@@ -45,37 +83,53 @@ impl Client {
     }
 }
 
+impl Drop for Client {
+    fn drop(&mut self) {
+        if let Some(store) = self.store.as_ref().filter(|_| hip::process::check().is_ok()) {
+            store.close();
+        }
+    }
+}
+
 /// Options that are not ours are ignored, since frontends send those of XLA's GPU plugin.
 pub fn start_runtime(options: &Options) -> Result<Runtime> {
     plugin::start_logging();
     let directories = options.text("library_directories").into_iter().flat_map(std::env::split_paths).collect();
-    let runtime = Runtime::new(&runtime::Options {
+    Ok(Runtime::new(&runtime::Options {
         search: hip::Search { directories },
         visible_devices: options.list("visible_devices")?,
         memory_fraction: options.get("memory_fraction")?,
         preallocate: options.get("preallocate")?.unwrap_or(false),
         platform_allocator: options.text("allocator") == Some("platform"),
-    })?;
-    if let Some(processes @ 2..) = options.get::<i64>("num_nodes")? {
-        return Err(unsupported!(
-            "pjrt-rocm does not support multi-process runs, and this one has {processes} processes. Use one process \
-             for all the GPUs of a machine, without jax.distributed.initialize()"
-        ));
-    }
-    Ok(runtime)
+    })?)
 }
 
 pub unsafe fn create(args: &mut PJRT_Client_Create_Args) -> Result<()> {
-    let runtime = start_runtime(&Options::read(args.create_options, args.num_options)?)?;
-    let devices = Vec::from_iter(runtime.devices().iter().map(Device::new));
-    let client = Client {
-        topology: Topology::of(&runtime),
-        raw_devices: devices.iter().map(|device| device.as_raw()).collect(),
-        raw_memories: devices.iter().flat_map(|device| device.raw_memories.clone()).collect(),
-        devices,
-        runtime,
+    let options = Options::read(args.create_options, args.num_options)?;
+    let runtime = start_runtime(&options);
+    let Some(processes @ 2..) = options.get::<u32>("num_nodes")? else {
+        args.client = Client::new(runtime?, None, None).into_raw();
+        return Ok(());
     };
-    args.client = client.into_raw();
+    // Without a store, jaxlib leaves its callbacks uninitialised. With one, it always gives a `node_id`.
+    let process = options.get("node_id")?.filter(|_| options.text("has_store") != Some("false"));
+    let Some((process, store)) = process.and_then(|process| Some((process, Arc::new(Store::new(args)?)))) else {
+        runtime?;
+        return Err(unsupported!(
+            "{processes} processes need a key-value store and a node_id. In JAX, call \
+             jax.distributed.initialize(); mock processes are not supported"
+        ));
+    };
+    let membership = Membership {
+        process,
+        processes,
+        partition: options.get("partition_index")?,
+        version: plugin::PLATFORM_VERSION.clone(),
+        store: store.clone(),
+    };
+    let runtime = runtime.map_err(runtime::Error::from);
+    let cluster = Cluster::join(membership, runtime.as_ref().map_err(Clone::clone)).inspect_err(|_| store.close())?;
+    args.client = Client::new(runtime?, Some(cluster), Some(store)).into_raw();
     Ok(())
 }
 
@@ -93,13 +147,22 @@ pub fn platform_version(args: &mut PJRT_Client_PlatformVersion_Args) -> Result<(
     Ok(())
 }
 
-pub fn process_index(args: &mut PJRT_Client_ProcessIndex_Args) -> Result<()> {
-    args.process_index = 0;
+pub unsafe fn process_index(args: &mut PJRT_Client_ProcessIndex_Args) -> Result<()> {
+    args.process_index = Client::get(args.client)?.cluster.as_ref().map_or(0, Cluster::process) as i32;
     Ok(())
 }
 
-/// A client is one process, so the state of others does not concern it.
-pub fn update_process_info(_: &mut PJRT_Client_UpdateGlobalProcessInfo_Args) -> Result<()> {
+/// A process that has left in good order has done its part, so only an error is news.
+pub unsafe fn update_process_info(args: &mut PJRT_Client_UpdateGlobalProcessInfo_Args) -> Result<()> {
+    let Some(cluster) = &Client::get(args.client)?.cluster else { return Ok(()) };
+    // jaxlib aborts if this fails.
+    for info in ffi::slice(args.process_infos, args.num_process_infos).unwrap_or_default() {
+        if info.state == PJRT_ProcessState_kError {
+            let why = ffi::text(info.error_message, info.error_message_size).unwrap_or_default();
+            // The rest is advice on reading logs.
+            cluster.report_death(info.task_id as u32, why.split(['.', '\n']).next().unwrap_or_default());
+        }
+    }
     Ok(())
 }
 
@@ -114,7 +177,7 @@ pub unsafe fn devices(args: &mut PJRT_Client_Devices_Args) -> Result<()> {
 }
 
 pub unsafe fn addressable_devices(args: &mut PJRT_Client_AddressableDevices_Args) -> Result<()> {
-    (args.addressable_devices, args.num_addressable_devices) = ffi::lend(&Client::get(args.client)?.raw_devices);
+    (args.addressable_devices, args.num_addressable_devices) = ffi::lend(&Client::get(args.client)?.raw_local_devices);
     Ok(())
 }
 
@@ -124,7 +187,10 @@ pub unsafe fn lookup_device(args: &mut PJRT_Client_LookupDevice_Args) -> Result<
 }
 
 pub unsafe fn lookup_addressable_device(args: &mut PJRT_Client_LookupAddressableDevice_Args) -> Result<()> {
-    args.addressable_device = Client::get(args.client)?.device(args.local_hardware_id.into())?.as_raw();
+    let ordinal = args.local_hardware_id;
+    let mut devices = Client::get(args.client)?.local_devices.iter();
+    let device = devices.find(|device| device.as_local().is_some_and(|local| local.id() as i32 == ordinal));
+    args.addressable_device = device.ok_or_else(|| invalid!("there is no device {ordinal}"))?.as_raw();
     Ok(())
 }
 
@@ -140,7 +206,7 @@ pub unsafe fn default_assignment(args: &mut PJRT_Client_DefaultDeviceAssignment_
         return Err(invalid!("cannot assign {replicas} replicas of {partitions} partitions to {room} places"));
     }
     for (place, device) in Client::get(args.client)?.first_devices(count)?.iter().enumerate() {
-        args.default_assignment.add(place).write(device.inner.id() as i32);
+        args.default_assignment.add(place).write(device.id() as i32);
     }
     Ok(())
 }
@@ -149,8 +215,9 @@ pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
     let client = Client::get(args.client)?;
     let options = ffi::bytes(args.compile_options, args.compile_options_size)?;
     let request = pipeline::Request::decode(options)?;
-    let devices = if request.portable { client.devices.clone() } else { client.assigned(&request, request.size())? };
-    let targets = Vec::from_iter(devices.iter().map(|device| device.inner.compile_target()));
+    let devices =
+        if request.portable { client.local_devices.clone() } else { client.assigned(&request, request.size())? };
+    let targets = Vec::from_iter(devices.iter().map(|device| device.description.target.clone()));
     let source = read_program(args.program)?;
     let compiled = unless_forked(|| pipeline::compile(source, &targets, options))?;
     args.executable = LoadedExecutable::new(client, compiled.into(), options, &devices)?.into_raw();
@@ -161,7 +228,7 @@ pub unsafe fn load(args: &mut PJRT_Client_Load_Args) -> Result<()> {
     let compiled = Executable::get(args.executable)?.compiled().clone();
     let options = ffi::bytes(args.compile_options, args.compile_options_size)?;
     let client = Client::get(args.client)?;
-    args.loaded_executable = LoadedExecutable::new(client, compiled, options, &client.devices)?.into_raw();
+    args.loaded_executable = LoadedExecutable::new(client, compiled, options, &client.local_devices)?.into_raw();
     Ok(())
 }
 
@@ -171,6 +238,6 @@ pub unsafe fn deserialize_and_load(args: &mut PJRT_Executable_DeserializeAndLoad
     let options =
         ffi::bytes(args.overridden_serialized_compile_options, args.overridden_serialized_compile_options_size)?;
     let client = Client::get(args.client)?;
-    args.loaded_executable = LoadedExecutable::new(client, compiled, options, &client.devices)?.into_raw();
+    args.loaded_executable = LoadedExecutable::new(client, compiled, options, &client.local_devices)?.into_raw();
     Ok(())
 }

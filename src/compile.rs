@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use executable::Executable;
 use runtime::{Device, Program, Runtime};
+use target::DeviceTarget;
 
 use crate::error::Result;
 
@@ -14,9 +15,14 @@ pub fn unless_forked<T>(call: impl FnOnce() -> pipeline::Result<T>) -> Result<T>
 }
 
 /// Loads an executable. A device that has no variant gets one, from the executable's source, when it first runs.
-pub fn load(runtime: &Runtime, executable: Arc<Executable>, devices: &[Device]) -> Result<Program> {
-    let targets = Vec::from_iter(devices.iter().map(Device::compile_target));
-    let executable = unless_forked(|| pipeline::for_mesh(executable, &targets))?;
+/// `targets` are those of the devices of all processes.
+pub fn load(
+    runtime: &Runtime,
+    executable: Arc<Executable>,
+    targets: &[DeviceTarget],
+    devices: &[Device],
+) -> Result<Program> {
+    let executable = unless_forked(|| pipeline::for_mesh(executable, targets))?;
     let compiler = |executable: &Executable, device: &Device| {
         Ok(unless_forked(|| pipeline::compile_variant(executable, &device.compile_target()))?)
     };

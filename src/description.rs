@@ -9,6 +9,7 @@ use crate::values::{Attributes, Value};
 
 pub struct Description {
     pub id: u32,
+    pub site: Site,
     pub target: DeviceTarget,
     /// The product's name.
     pub kind: String,
@@ -18,22 +19,38 @@ pub struct Description {
 }
 handle!(Description, PJRT_DeviceDescription);
 
+/// Where in a cluster a device is.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Site {
+    pub process: u32,
+    pub partition: i64,
+}
+
 impl Description {
-    pub fn new(id: u32, target: DeviceTarget, kind: &str, cores: Option<u32>) -> Self {
+    pub fn new(id: u32, site: Site, target: DeviceTarget, kind: &str, cores: Option<u32>) -> Self {
         let mut attributes = vec![
             ("compute_capability", Value::Text(target.id.processor.clone())),
             ("target_id", Value::Text(target.id.to_string())),
             ("device_vendor", Value::Text("AMD".into())),
+            ("slice_index", Value::Integer(site.partition)),
+            ("partition_index", Value::Integer(site.partition)),
         ];
         attributes.extend(cores.map(|count| ("core_count", Value::Integer(count.into()))));
         attributes.extend(target.compute_units.map(|count| ("compute_units", Value::Integer(count.into()))));
         let (name, debug) = (format!("RocmDevice(id={id})"), format!("rocm:{id}"));
-        Self { id, target, kind: kind.into(), attributes: Attributes::new(attributes), name, debug }
+        Self { id, site, target, kind: kind.into(), attributes: Attributes::new(attributes), name, debug }
     }
 
+    /// A process on its own keeps HIP's ordinals as IDs.
     pub fn of(device: &runtime::Device) -> Self {
         let properties = device.properties();
-        Self::new(device.id(), device.compile_target(), &properties.name, Some(properties.multiprocessors))
+        let cores = Some(properties.multiprocessors);
+        Self::new(device.id(), Site::default(), device.compile_target(), &properties.name, cores)
+    }
+
+    pub fn in_cluster(id: u32, device: &runtime::GlobalDevice) -> Self {
+        let site = Site { process: device.process, partition: device.partition };
+        Self::new(id, site, device.target.clone(), &device.name, Some(device.multiprocessors))
     }
 
     pub fn attributes(&self) -> &Attributes {
@@ -46,8 +63,8 @@ pub unsafe fn id(args: &mut PJRT_DeviceDescription_Id_Args) -> Result<()> {
     Ok(())
 }
 
-pub fn process_index(args: &mut PJRT_DeviceDescription_ProcessIndex_Args) -> Result<()> {
-    args.process_index = 0;
+pub unsafe fn process_index(args: &mut PJRT_DeviceDescription_ProcessIndex_Args) -> Result<()> {
+    args.process_index = Description::get(args.device_description)?.site.process as i32;
     Ok(())
 }
 

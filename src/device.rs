@@ -7,14 +7,15 @@ use executable::MemoryKind;
 use pjrt_sys::*;
 
 use crate::description::Description;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::ffi::{self, Handle, handle};
 use crate::memory::Memory;
 use crate::types::MEMORY_KINDS;
 
 pub struct Device {
-    pub inner: runtime::Device,
-    description: Description,
+    /// `None` in a device of another process.
+    local: Option<runtime::Device>,
+    pub description: Description,
     memories: Vec<Memory>,
     pub raw_memories: Vec<*mut PJRT_Memory>,
 }
@@ -26,12 +27,26 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    pub fn new(inner: &runtime::Device) -> Arc<Self> {
+    pub fn new(description: Description, local: Option<runtime::Device>) -> Arc<Self> {
         Arc::new_cyclic(|this| {
-            let memories = Vec::from(MEMORY_KINDS.map(|kind| Memory::new(this, inner.id(), kind)));
+            let memories = Vec::from(MEMORY_KINDS.map(|kind| Memory::new(this, description.id, kind)));
             let raw_memories = memories.iter().map(Memory::as_raw).collect();
-            Self { inner: inner.clone(), description: Description::of(inner), memories, raw_memories }
+            Self { local, description, memories, raw_memories }
         })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.description.id
+    }
+
+    pub fn as_local(&self) -> Option<&runtime::Device> {
+        self.local.as_ref()
+    }
+
+    #[inline]
+    pub fn local(&self) -> Result<&runtime::Device> {
+        self.as_local()
+            .ok_or_else(|| invalid!("device {} belongs to process {}", self.id(), self.description.site.process))
     }
 
     pub fn memory(&self, kind: MemoryKind) -> &Memory {
@@ -56,13 +71,13 @@ pub unsafe fn attributes(args: &mut PJRT_Device_GetAttributes_Args) -> Result<()
     Ok(())
 }
 
-pub fn is_addressable(args: &mut PJRT_Device_IsAddressable_Args) -> Result<()> {
-    args.is_addressable = true;
+pub unsafe fn is_addressable(args: &mut PJRT_Device_IsAddressable_Args) -> Result<()> {
+    args.is_addressable = Device::get(args.device)?.local.is_some();
     Ok(())
 }
 
 pub unsafe fn local_hardware_id(args: &mut PJRT_Device_LocalHardwareId_Args) -> Result<()> {
-    args.local_hardware_id = Device::get(args.device)?.inner.id() as i32;
+    args.local_hardware_id = Device::get(args.device)?.as_local().map_or(-1, |device| device.id() as i32);
     Ok(())
 }
 
@@ -77,7 +92,7 @@ pub unsafe fn default_memory(args: &mut PJRT_Device_DefaultMemory_Args) -> Resul
 }
 
 pub unsafe fn memory_stats(args: &mut PJRT_Device_MemoryStats_Args) -> Result<()> {
-    let stats = Device::get(args.device)?.inner.memory_stats();
+    let stats = Device::get(args.device)?.local()?.memory_stats();
     let PJRT_Device_MemoryStats_Args { struct_size, extension_start, device, .. } = *args;
     *args = PJRT_Device_MemoryStats_Args { struct_size, extension_start, device, ..std::mem::zeroed() };
     let set = |bytes: u64| (bytes as i64, true);
@@ -93,6 +108,6 @@ pub unsafe fn memory_stats(args: &mut PJRT_Device_MemoryStats_Args) -> Result<()
 
 /// The stream that a DLPack producer must order its array before.
 pub unsafe fn stream(args: &mut PJRT_Get_Stream_For_External_Ready_Events_Args) -> Result<()> {
-    args.stream = Device::get(args.device)?.inner.raw_stream()? as isize;
+    args.stream = Device::get(args.device)?.local()?.raw_stream()? as isize;
     Ok(())
 }

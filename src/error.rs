@@ -81,6 +81,11 @@ static FUNCTIONS: Shared<PJRT_Error_FunctionTable> = Shared(PJRT_Error_FunctionT
     for_each_payload: Some(visit_payloads),
 });
 
+/// How the client's callbacks make the errors that they return.
+pub unsafe extern "C" fn make_error(code: PJRT_Error_Code, message: *const c_char, size: usize) -> *mut PJRT_Error {
+    Error::from_c(code, message, size).into_raw()
+}
+
 pub unsafe extern "C" fn free(error: *mut PJRT_Error) {
     drop(Error::take(error));
 }

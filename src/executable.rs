@@ -110,7 +110,7 @@ impl Executable {
     }
 
     pub fn fingerprint(&self) -> &str {
-        let hash = || format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&self.compiled().to_bytes()));
+        let hash = || format!("{:032x}", self.compiled().fingerprint());
         self.answers().fingerprint.get_or_init(hash)
     }
 

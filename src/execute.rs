@@ -21,14 +21,16 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     let loaded = LoadedExecutable::get(args.executable)?;
     let program = loaded.program()?;
     let chosen = chosen_device(loaded, args)?;
-    let devices = chosen.as_ref().map_or(&loaded.devices[..], std::slice::from_ref);
+    let devices = chosen.as_ref().map_or(&loaded.local_devices[..], std::slice::from_ref);
     if args.num_devices != devices.len() {
         return Err(invalid!("the program runs on {} devices, and was given {}", devices.len(), args.num_devices));
     }
 
     let arguments_of = |share| arguments(args, share)?.iter().map(|&raw| Ok(&Buffer::get(raw)?.inner)).collect();
     let arguments = (0..devices.len()).map(arguments_of).collect::<Result<PerDevice<SmallVec<[_; 8]>>>>()?;
-    let shares = devices.iter().zip(&arguments).map(|(device, arguments)| Share { device: &device.inner, arguments });
+    let shares =
+        devices.iter().zip(&arguments).map(|(device, arguments)| Ok(Share { device: device.local()?, arguments }));
+    let shares = shares.collect::<Result<PerDevice<_>>>()?;
     let lists = ffi::slice(
         args.output_lists,
         if program.executable().signature.results.is_empty() { 0 } else { devices.len() },
@@ -40,7 +42,11 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     let options = read_options(args.options)?;
     let kept = ffi::slice(options.non_donatable_input_indices.cast(), options.num_non_donatable_input_indices)?;
     let callbacks = Callbacks::new(&options, devices.len())?;
-    let outcomes = program.run(&PerDevice::from_iter(shares), &RunOptions { kept, host: Some(&callbacks) })?;
+    let options = RunOptions { kept, host: Some(&callbacks) };
+    let outcomes = match loaded.placement.as_ref().filter(|_| chosen.is_none()) {
+        Some(placement) => program.run_in(placement, &shares, &options)?,
+        None => program.run(&shares, &options)?,
+    };
 
     for (share, outcome) in outcomes.into_iter().enumerate() {
         for (index, result) in outcome.results.into_iter().enumerate() {
@@ -69,7 +75,7 @@ unsafe fn chosen_device(
         let first = if loaded.is_portable && args.num_devices == 1 { arguments(args, 0)?.first() } else { None };
         return first.map(|&first| Ok(Buffer::get(first)?.device.clone())).transpose();
     }
-    if loaded.devices.len() > 1 {
+    if loaded.program()?.executable().signature.devices() > 1 {
         return Err(unsupported!("a program for several devices must be run on all of them in one call"));
     }
     Device::get(args.execute_device)?.share().map(Some)

@@ -1,12 +1,12 @@
 //! The client's callbacks for `send` and `recv`, and `PJRT_CopyToDeviceStream`, through which it answers a `recv`.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::sync::mpsc;
 
 use parking_lot::Mutex;
 use pjrt_sys::*;
 
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, invalid, make_error};
 use crate::event;
 use crate::ffi::{self, Handle, handle};
 
@@ -69,10 +69,6 @@ impl runtime::HostChannels for Callbacks<'_> {
 
 unsafe extern "C" fn free_chunk(_: *mut c_void, owner: *mut c_void) {
     ffi::free_bytes(owner);
-}
-
-unsafe extern "C" fn make_error(code: PJRT_Error_Code, message: *const c_char, size: usize) -> *mut PJRT_Error {
-    Error::from_c(code, message, size).into_raw()
 }
 
 struct Stream {

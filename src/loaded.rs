@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use pjrt_sys::proto::{DeviceAssignment, Message, PartitionDevices};
 use pjrt_sys::*;
-use runtime::Program;
+use runtime::{Placement, Program};
 
 use crate::client::Client;
 use crate::compile;
@@ -19,7 +19,11 @@ pub struct LoadedExecutable {
     /// `None` once deleted.
     program: RwLock<Option<Arc<Program>>>,
     /// By replica, and then by partition.
-    pub devices: Vec<Arc<Device>>,
+    devices: Vec<Arc<Device>>,
+    /// Those of this process, in the same order.
+    pub local_devices: Vec<Arc<Device>>,
+    /// Present if some devices are of other processes.
+    pub placement: Option<Placement>,
     /// The options named no device for a program of one, so each run may choose.
     pub is_portable: bool,
     raw_devices: Vec<*mut PJRT_Device>,
@@ -39,21 +43,32 @@ impl LoadedExecutable {
         let request = pipeline::Request::decode(if options.is_empty() { &compiled.options } else { options })?;
         let (count, partitions) = (compiled.signature.devices(), compiled.signature.partitions as i32);
         let is_portable = request.devices.is_none() && count == 1;
-        let has_code = |device: &&Arc<Device>| device.inner.best_variant(&compiled.variants).is_some();
+        let has_code =
+            |device: &&Arc<Device>| device.as_local().is_some_and(|it| it.best_variant(&compiled.variants).is_some());
         let devices = match candidates.iter().find(has_code) {
             Some(device) if is_portable => vec![device.clone()],
             _ => client.assigned(&request, count)?,
         };
 
         let candidates = if is_portable { candidates } else { &devices };
-        let candidates = Vec::from_iter(candidates.iter().map(|device| device.inner.clone()));
-        let program = compile::load(&client.runtime, compiled.clone(), &candidates)?;
+        let targets = Vec::from_iter(candidates.iter().map(|device| device.description.target.clone()));
+        let candidates = Vec::from_iter(candidates.iter().filter_map(|device| device.as_local().cloned()));
+        let program = compile::load(&client.runtime, compiled.clone(), &targets, &candidates)?;
+
+        let local = Vec::from_iter((0..).zip(&devices).filter(|(_, device)| device.as_local().is_some()));
+        let place = || {
+            let ids = Vec::from_iter(devices.iter().map(|device| device.id()));
+            Ok::<_, Error>(client.cluster()?.place(program.executable(), &ids)?)
+        };
+        let placement = (local.len() < devices.len()).then(place).transpose()?;
         let logical = |index| PJRT_LogicalDeviceIds { replica: index / partitions, partition: index % partitions };
         Ok(Self {
-            executable: Executable::new(compiled, Some(devices[0].inner.target().clone()))?,
+            executable: Executable::new(compiled, Some(devices[0].description.target.id.clone()))?,
             program: RwLock::new(Some(program.into())),
-            raw_devices: devices.iter().map(|device| device.as_raw()).collect(),
-            logical_ids: (0..count as i32).map(logical).collect(),
+            raw_devices: local.iter().map(|(_, device)| device.as_raw()).collect(),
+            logical_ids: local.iter().map(|&(index, _)| logical(index)).collect(),
+            local_devices: local.iter().map(|&(_, device)| device.clone()).collect(),
+            placement,
             devices,
             is_portable,
         })
@@ -68,7 +83,7 @@ impl LoadedExecutable {
         let signature = &self.executable.compiled().signature;
         let partitions = signature.partitions as usize;
         let replicas_of = |partition| self.devices.iter().skip(partition).step_by(partitions);
-        let ids_of = |partition| replicas_of(partition).map(|device| device.inner.id().into()).collect();
+        let ids_of = |partition| replicas_of(partition).map(|device| device.id().into()).collect();
         DeviceAssignment {
             replica_count: signature.replicas as i32,
             partition_count: partitions as i32,

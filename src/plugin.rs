@@ -21,6 +21,7 @@ static ATTRIBUTES: LazyLock<Shared<Attributes>> = LazyLock::new(|| {
     Shared(Attributes::new(vec![
         ("stablehlo_current_version", Value::Integers(vec![1, 25, 3])),
         ("stablehlo_minimum_version", Value::Integers(vec![1, 0, 0])),
+        ("supports_cross_host_transfers", Value::Flag(true)),
     ]))
 });
 

@@ -7,7 +7,7 @@ use pjrt_sys::*;
 use target::DeviceTarget;
 
 use crate::compile::unless_forked;
-use crate::description::Description;
+use crate::description::{Description, Site};
 use crate::error::{Result, invalid};
 use crate::executable::{Executable, read_program};
 use crate::ffi::{self, Handle, handle};
@@ -22,7 +22,7 @@ pub struct Topology {
 handle!(Topology, PJRT_TopologyDescription);
 
 impl Topology {
-    fn new(devices: Vec<Description>) -> Self {
+    pub fn new(devices: Vec<Description>) -> Self {
         let targets = Vec::from_iter(devices.iter().map(|device| device.target.id.to_string())).join(",");
         let attributes = Attributes::new(vec![("targets", Value::Text(targets))]);
         Self { raw_devices: devices.iter().map(Description::as_raw).collect(), devices, attributes }
@@ -38,6 +38,7 @@ impl Topology {
             let compute_units = typical.id.target().map(|row| row.compute_units);
             Description::new(
                 id,
+                Site::default(),
                 DeviceTarget { id: typical.id.clone(), compute_units },
                 &typical.id.processor,
                 compute_units,
@@ -46,11 +47,14 @@ impl Topology {
         Ok(Self::new((0..).zip(pipeline::parse_targets(name)?).map(describe).collect()))
     }
 
-    /// A line for each device: its ID, its target with its compute units if they are known, and its name.
+    /// A line for each device: its ID with its process and partition unless both are 0, its target with its compute units
+    /// if they are known, and its name.
     fn to_text(&self) -> String {
-        let line = |Description { id, target, kind, .. }: &Description| match target.compute_units {
-            Some(count) => format!("{id} {}/{count} {kind}\n", target.id),
-            None => format!("{id} {} {kind}\n", target.id),
+        let line = |Description { id, site, target, kind, .. }: &Description| {
+            let site =
+                if *site == Site::default() { String::new() } else { format!("@{}@{}", site.process, site.partition) };
+            let compute_units = target.compute_units.map(|count| format!("/{count}")).unwrap_or_default();
+            format!("{id}{site} {}{compute_units} {kind}\n", target.id)
         };
         self.devices.iter().map(line).collect()
     }
@@ -58,13 +62,18 @@ impl Topology {
     fn from_text(text: &str) -> Option<Self> {
         let describe = |line: &str| {
             let mut words = line.splitn(3, ' ');
-            let id = words.next()?.parse().ok()?;
+            let mut numbers = words.next()?.splitn(3, '@');
+            let id = numbers.next()?.parse().ok()?;
+            let site = match numbers.next() {
+                Some(process) => Site { process: process.parse().ok()?, partition: numbers.next()?.parse().ok()? },
+                None => Site::default(),
+            };
             let mut parts = words.next()?.splitn(2, '/');
             let target = DeviceTarget {
                 id: parts.next()?.parse().ok()?,
                 compute_units: parts.next().map(str::parse).transpose().ok()?,
             };
-            Some(Description::new(id, target, words.next()?, None))
+            Some(Description::new(id, site, target, words.next()?, None))
         };
         text.lines().map(describe).collect::<Option<Vec<_>>>().filter(|devices| !devices.is_empty()).map(Self::new)
     }

@@ -14,6 +14,7 @@ pub enum Value {
     Integer(i64),
     Integers(Vec<i64>),
     Float(f32),
+    Flag(bool),
 }
 
 /// Named values that stay at one address for the client to read.
@@ -48,6 +49,7 @@ fn named_value(name: &'static str, value: &Value) -> PJRT_NamedValue {
         }
         Value::Integer(integer) => (raw.type_, union.int64_value) = (PJRT_NamedValue_kInt64, *integer),
         Value::Float(float) => (raw.type_, union.float_value) = (PJRT_NamedValue_kFloat, *float),
+        Value::Flag(flag) => (raw.type_, union.bool_value) = (PJRT_NamedValue_kBool, *flag),
     }
     raw
 }

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from harness import IS_SIMULATED, assert_close, gpus
+from harness import IS_SIMULATED, assert_close, gpus, random
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 import pjrt_rocm
@@ -57,3 +57,27 @@ def count_sharded(mesh, function, arguments, specs):
         jax.block_until_ready(compiled(*arguments))
     after = [pjrt_rocm.simulator.counters(device.id) for device in mesh.devices.flat]
     return {name: max(new[name] - old[name] for old, new in zip(before, after, strict=True)) for name in after[0]}
+
+
+def ragged_problem(devices, width, dtype=np.float32):
+    """The arguments and the result of two slices from each device to each, of which some reach out of the arrays."""
+    generator = np.random.default_rng(devices)
+    slices, rows = 2 * devices, 10 * devices
+    x, base = random((devices, 500, width), dtype), random((devices, rows, width), dtype, seed=1)
+    starts, sizes = generator.integers(0, 495, (devices, slices)), generator.integers(0, 6, (devices, slices))
+    landings = np.array([[10 * sender + 5 * (number % 2) for number in range(slices)] for sender in range(devices)])
+    starts[0, 1:3], sizes[0, 1:3] = (498, -2), 4
+    landings[-1, 1], sizes[-1, 1] = rows - 2, 5
+    expected, moved = base.copy(), np.zeros(devices, int)
+    for sender, number, row in np.ndindex(devices, slices, 5):
+        start, landing = starts[sender, number] + row, landings[sender, number] + row
+        if row < sizes[sender, number] and 0 <= start < 500 and landing < rows:
+            expected[number // 2, landing] = x[sender, start]
+            moved[number // 2] += x[0, 0].nbytes * (sender != number // 2)
+    received = sizes.reshape(devices, devices, 2).swapaxes(0, 1)
+    lists = [np.int32(each).ravel() for each in (starts, sizes, landings, received)]
+    return (x.reshape(-1, width), base.reshape(-1, width), *lists), expected.reshape(-1, width), moved
+
+
+def ragged(*arrays):
+    return jax.lax.ragged_all_to_all(*arrays, axis_name="x")

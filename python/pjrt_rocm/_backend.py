@@ -37,6 +37,7 @@ def _load() -> Any:
     _jax_private.reserve_nothing_for_rnns()
     _jax_private.send_callbacks_through_host_transfers()
     _jax_private.key_cache_by_target()
+    _jax_private.allow_transfers_between_unlike_gpus()
     return _jax_private.load_library(pjrt_rocm.library_path())
 
 
@@ -50,8 +51,11 @@ def _mention_other_plugin() -> None:
 
 def _make_client() -> Any:
     _load()
+    directories = os.pathsep.join(_installation.package_directories())
     try:
-        client = _jax_private.make_client({"library_directories": os.pathsep.join(_installation.package_directories())})
+        client = _jax_private.make_client(
+            {"library_directories": directories, "has_store": jax.distributed.is_initialized()}
+        )
     except RuntimeError as error:
         # JAX falls back to the CPU in silence, which is right only on a machine with no AMD GPU.
         has_no_gpu = str(error).startswith("FAILED_PRECONDITION") and not os.path.exists("/dev/kfd")

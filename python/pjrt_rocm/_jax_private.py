@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import cache_key, callback, config, sharding_impls, xla_bridge
+from jax._src import cache_key, callback, config, dispatch, sharding_impls, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lib import _profiler, gpu_rnn, xla_client
@@ -75,6 +75,24 @@ def key_cache_by_target() -> None:
         digest.update(repr(sorted(kinds)).encode())
 
     vars(cache_key)["_hash_accelerator_config"] = with_targets
+
+
+def allow_transfers_between_unlike_gpus() -> None:
+    """Lets `device_put` move an array to another process whose GPUs have another name. JAX compares the names to keep
+    platforms apart."""
+    original = dispatch._is_supported_cross_host_transfer
+
+    def is_supported(ndim: int, source: Any, destination: Any) -> bool:
+        if original(ndim, source, destination):
+            return True
+        ends = source._internal_device_list, destination._internal_device_list
+        return (
+            ends[0].process_indices != ends[1].process_indices
+            and all(hasattr(end[0], "target_id") for end in ends)
+            and source._to_xla_hlo_sharding(ndim) == destination._to_xla_hlo_sharding(ndim)
+        )
+
+    vars(dispatch)["_is_supported_cross_host_transfer"] = is_supported
 
 
 def allow_export(custom_call: str) -> None:

@@ -77,9 +77,9 @@ def test_jax_can_choose_among_the_devices():
     assert jnp.arange(4).sum() == 6
 
 
-@isolated(JAX_PJRT_CLIENT_CREATE_OPTIONS="num_nodes:2")
-def test_a_run_of_several_processes_is_refused():
-    with pytest.raises(RuntimeError, match="does not support multi-process runs"):
+@isolated(JAX_PJRT_CLIENT_CREATE_OPTIONS="num_nodes:2;node_id:0")
+def test_several_processes_without_a_store_are_refused():
+    with pytest.raises(RuntimeError, match="2 processes need a key-value store"):
         jax.devices()
 
 

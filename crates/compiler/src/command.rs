@@ -1,6 +1,6 @@
 //! A program's steps on arrays that have no place in memory yet.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
@@ -93,9 +93,17 @@ impl Arrays {
         self.storage.borrow()[id].bytes
     }
 
-    /// Each array's storage, and the contents of the constants.
-    pub fn finish(self) -> (PrimaryMap<ArrayId, Storage>, Vec<u8>) {
-        (self.storage.into_inner(), self.constants.into_inner())
+    pub fn is_temporary(&self, id: ArrayId) -> bool {
+        self.storage.borrow()[id].place.is_none()
+    }
+
+    pub fn storage(&self) -> Ref<'_, PrimaryMap<ArrayId, Storage>> {
+        self.storage.borrow()
+    }
+
+    /// The contents of the constants.
+    pub fn finish(self) -> Vec<u8> {
+        self.constants.into_inner()
     }
 }
 
@@ -141,7 +149,30 @@ pub enum Command {
     Case { index: ArrayId, branches: Vec<Vec<Command>> },
     Send { channel: i64, from: ArrayId },
     Receive { channel: i64, to: ArrayId },
-    Exchange { exchange: Exchange, from: ArrayId, to: ArrayId },
+    Exchange { collective: Rc<Collective>, ticket: Option<u32> },
+    Done { collective: Rc<Collective>, ticket: u32 },
+}
+
+/// An exchange with its arrays, and with what [`executable::ExchangeKernels`] will hold.
+pub struct Collective {
+    pub exchange: Exchange,
+    pub from: ArrayId,
+    pub to: ArrayId,
+    pub scratch: Option<ArrayId>,
+    /// With a table, only a part of `to` is written.
+    pub table: Option<ArrayId>,
+    pub gather: Option<Rc<Kernel>>,
+    pub sum: Option<Rc<Kernel>>,
+}
+
+impl Collective {
+    fn accesses(&self) -> impl Iterator<Item = (ArrayId, bool)> {
+        let ragged = self.table.into_iter().flat_map(|table| [(table, false), (self.to, false)]);
+        [(self.from, false), (self.to, true)]
+            .into_iter()
+            .chain(ragged)
+            .chain(self.scratch.map(|scratch| (scratch, true)))
+    }
 }
 
 impl Command {
@@ -168,7 +199,10 @@ impl Command {
     pub fn accesses(&self) -> Vec<(ArrayId, bool)> {
         match *self {
             Command::Launch(ref launch) => launch.parts.iter().flat_map(Part::accesses).collect(),
-            Command::Copy { from, to } | Command::Exchange { from, to, .. } => vec![(from, false), (to, true)],
+            Command::Copy { from, to } => vec![(from, false), (to, true)],
+            Command::Exchange { ref collective, .. } => collective.accesses().collect(),
+            // This keeps them alive for as long as the exchange may be running.
+            Command::Done { ref collective, .. } => collective.accesses().map(|(id, _)| (id, false)).collect(),
             Command::While { predicate: read, .. }
             | Command::Case { index: read, .. }
             | Command::Send { from: read, .. } => {

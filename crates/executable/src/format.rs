@@ -7,12 +7,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::{Error, Executable, MAX_NESTING, Schedule, Signature, Source, Variant, bundle};
 
 /// The version that this release writes. It reads every version up to this one.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 const TRAILER_MAGIC: &[u8] = b"PJRTROCM";
 
@@ -59,6 +59,15 @@ impl Executable {
         bytes.extend(FORMAT_VERSION.to_le_bytes());
         bytes.extend(TRAILER_MAGIC);
         bytes
+    }
+
+    /// A hash of what it computes. The source and the options are left out, since they differ between the processes that
+    /// compile one program: the first holds the paths and lines of its callers, and the second has maps in no fixed order.
+    pub fn fingerprint(&self) -> u128 {
+        let variants =
+            self.variants.iter().map(|it| (&it.target, xxh3_128(&it.code_object).to_le_bytes(), &it.schedule));
+        let parts = (&self.signature, Vec::from_iter(variants));
+        xxh3_128(&rmp_serde::to_vec(&parts).expect("plain data can be written to memory"))
     }
 
     /// Reads and validates an executable.

@@ -9,8 +9,11 @@ use crate::Exchange;
 /// Every allocation, and every [`Slice`] that a kernel is given, starts at a multiple of this many bytes.
 pub const ALIGNMENT: u64 = 16;
 
-/// The most members of a group for which a kernel takes a pointer each.
+/// The most members of a group for which an [`ExchangeKernel`] takes a pointer each.
 pub const MAX_PEERS: usize = 64;
+
+/// The size of an entry in the table of an [`Exchange::RaggedAllToAll`].
+pub const SLICE_BYTES: u64 = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
@@ -76,7 +79,52 @@ pub enum Step {
     /// Takes bytes from the host's callback for the channel.
     Receive { channel: i64, to: Slice },
     /// Every device of the run reaches its exchanges in the same order. The slices do not overlap.
-    Exchange { exchange: Exchange, from: Slice, to: Slice },
+    Exchange {
+        exchange: Exchange,
+        from: Slice,
+        to: Slice,
+        #[serde(default)]
+        kernels: ExchangeKernels,
+        /// With a ticket, this only starts the exchange, and its slices are in use until the `Done` that has the same.
+        #[serde(default)]
+        ticket: Option<u32>,
+    },
+    /// Later steps wait for an exchange that an earlier step of the same list has started.
+    Done { ticket: u32 },
+}
+
+/// What an exchange needs to be carried out by the devices themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeKernels {
+    /// Puts the members' rows one after another. Without it they are copied.
+    pub gather: Option<ExchangeKernel>,
+    /// Adds the members' rows. For more than [`MAX_PEERS`] members it takes them as one array.
+    pub sum: Option<ExchangeKernel>,
+    /// Of the size that [`scratch_bytes`] gives.
+    pub scratch: Option<Slice>,
+    /// That of a ragged exchange, whose `gather` takes it after the members' operands.
+    #[serde(default)]
+    pub table: Option<Slice>,
+}
+
+/// The scratch of a sum of operands of this size. An all-reduce in parts keeps its own part there. The others keep a
+/// row from each member, at multiples of [`ALIGNMENT`].
+pub fn scratch_bytes(exchange: &Exchange, operand: u64) -> Option<u64> {
+    let members = exchange.groups().first().map_or(1, Vec::len).max(1) as u64;
+    match exchange {
+        Exchange::AllReduce { in_parts: true, .. } => Some(operand / members),
+        Exchange::AllReduce { .. } => Some(operand.next_multiple_of(ALIGNMENT).saturating_mul(members)),
+        Exchange::ReduceScatter { .. } => Some(operand),
+        _ => None,
+    }
+}
+
+/// A kernel that takes a pointer to a row of each member of a group, and then one to its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeKernel {
+    /// An index into [`Schedule::kernels`].
+    pub kernel: u32,
+    pub workgroups: u32,
 }
 
 impl Step {
@@ -99,7 +147,7 @@ impl Schedule {
                 Step::Launch { arguments, .. } => arguments.as_slice(),
                 Step::Copy { from, .. } | Step::Send { from, .. } | Step::Exchange { from, .. } => from_ref(from),
                 Step::While { predicate: slice, .. } | Step::Case { index: slice, .. } => from_ref(slice),
-                Step::Repeat { .. } | Step::Receive { .. } => &[],
+                Step::Repeat { .. } | Step::Receive { .. } | Step::Done { .. } => &[],
             };
             read.iter().any(|slice| slice.base == Base::DeviceIndex)
         })

@@ -84,12 +84,30 @@ impl Schedule {
             }
             Step::Send { channel, from } => write!(f, "send {from} -> host channel {channel}"),
             Step::Receive { channel, to } => write!(f, "receive host channel {channel} -> {to}"),
-            Step::Exchange { exchange, from, to } => match exchange {
-                Exchange::AllGather { groups } => write!(f, "all_gather {from} -> {to}, groups {groups:?}"),
-                Exchange::AllToAll { groups } => write!(f, "all_to_all {from} -> {to}, groups {groups:?}"),
-                Exchange::Permute { pairs } => write!(f, "permute {from} -> {to}, pairs {pairs:?}"),
-                other => f.write_str(other.name()),
-            },
+            Step::Exchange { exchange, from, to, kernels, ticket } => {
+                if let Some(ticket) = ticket {
+                    write!(f, "start #{ticket} ")?;
+                }
+                match exchange {
+                    Exchange::Permute { pairs } => write!(f, "permute {from} -> {to}, pairs {pairs:?}")?,
+                    _ => write!(f, "{} {from} -> {to}, groups {:?}", exchange.name(), exchange.groups())?,
+                }
+                if let Some(dtype) = exchange.summed() {
+                    write!(f, ", of {dtype}")?;
+                }
+                if let Some(table) = kernels.table {
+                    write!(f, ", by {table}")?;
+                }
+                if let Some(scratch) = kernels.scratch {
+                    write!(f, ", through {scratch}")?;
+                }
+                for kernel in kernels.sum.iter().chain(&kernels.gather) {
+                    f.write_str(", ")?;
+                    self.write_launch(f, kernel.kernel, [kernel.workgroups, 1, 1])?;
+                }
+                Ok(())
+            }
+            Step::Done { ticket } => write!(f, "done #{ticket}"),
         }
     }
 

@@ -5,6 +5,8 @@
 //! - Every slice lies within its base, which is not an aliased parameter; steps write only results and temporaries.
 //! - Launches name a kernel, and keep within HIP's limits.
 //! - Exchanges name devices of the run, and their slices have the sizes that their groups imply.
+//! - A sum has its kernel and its scratch, and rows that keep their alignment.
+//! - An exchange that is started is done in the same list of steps, and no other has its ticket meanwhile.
 //! - The headers of a code object point within it.
 
 use std::collections::HashSet;
@@ -14,7 +16,10 @@ use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use target::TargetId;
 
-use crate::{Array, Base, Error, Exchange, Executable, Schedule, Signature, Slice, Step, Variant};
+use crate::{
+    ALIGNMENT, Array, Base, Error, Exchange, ExchangeKernels, Executable, MAX_PEERS, Schedule, Signature, Slice, Step,
+    Variant,
+};
 
 /// How deeply loops and branches may nest: as deeply as in any program that is read, and in the loops that its ops become.
 pub const MAX_NESTING: usize = 288;
@@ -115,7 +120,7 @@ fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
         require!((1..=MAX_THREADS).contains(&kernel.threads), "{} has {} threads", kernel.symbol, kernel.threads);
     }
     let aliased = signature.results.iter().filter_map(|result| result.alias).collect();
-    Steps { signature, schedule, aliased }.check(&schedule.steps, 0)
+    Steps { signature, schedule, aliased }.check(&schedule.steps, 0, &mut HashSet::new())
 }
 
 fn is_whole_elf(image: &[u8]) -> Option<()> {
@@ -136,22 +141,38 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    fn check(&self, steps: &[Step], depth: usize) -> Verdict {
+    /// `tickets` are those of the exchanges that are under way.
+    fn check(&self, steps: &[Step], depth: usize, tickets: &mut HashSet<u32>) -> Verdict {
         require!(depth <= MAX_NESTING, "loops and branches nest more than {MAX_NESTING} deep");
+        let mut started = HashSet::new();
         for step in steps {
             self.check_step(step)?;
-            step.nested().try_for_each(|steps| self.check(steps, depth + 1))?;
+            match *step {
+                Step::Exchange { ticket: Some(ticket), .. } => {
+                    require!(tickets.insert(ticket) && started.insert(ticket), "exchange #{ticket} is started twice");
+                }
+                Step::Done { ticket } => {
+                    require!(started.remove(&ticket) && tickets.remove(&ticket), "exchange #{ticket} is not started");
+                }
+                _ => step.nested().try_for_each(|steps| self.check(steps, depth + 1, tickets))?,
+            }
         }
+        require!(started.is_empty(), "an exchange is started and never done");
+        Ok(())
+    }
+
+    fn check_grid(&self, kernel: u32, grid: [u32; 3], label: &str) -> Verdict {
+        let kernel = self.schedule.kernels.get(kernel as usize).ok_or_else(|| format!("{label} has no kernel"))?;
+        let work_items = grid.iter().try_fold(kernel.threads, |count, &extent| count.checked_mul(extent));
+        let fits = work_items.is_some_and(|count| count > 0) && grid[1].max(grid[2]) <= MAX_GRID_HEIGHT;
+        require!(fits, "{label} has the grid {grid:?}, of {} threads each", kernel.threads);
         Ok(())
     }
 
     fn check_step(&self, step: &Step) -> Verdict {
         match step {
             Step::Launch { kernel, grid, arguments, label } => {
-                let kernel = self.schedule.kernels.get(*kernel as usize).ok_or(format!("{label} has no kernel"))?;
-                let work_items = grid.iter().try_fold(kernel.threads, |count, &extent| count.checked_mul(extent));
-                let fits = work_items.is_some_and(|count| count > 0) && grid[1].max(grid[2]) <= MAX_GRID_HEIGHT;
-                require!(fits, "{label} has the grid {grid:?}, of {} threads each", kernel.threads);
+                self.check_grid(*kernel, *grid, label)?;
                 require!(arguments.len() <= MAX_ARGUMENTS, "{label} has {} arguments", arguments.len());
                 arguments.iter().try_for_each(|slice| self.readable(slice))
             }
@@ -159,7 +180,7 @@ impl Steps<'_> {
                 require!(from.size == to.size, "a copy has the sizes {} and {}", from.size, to.size);
                 self.movable(from, to)
             }
-            Step::Repeat { .. } => Ok(()),
+            Step::Repeat { .. } | Step::Done { .. } => Ok(()),
             Step::While { predicate, .. } => {
                 require!(predicate.size >= 1, "a loop has an empty predicate");
                 self.readable(predicate)
@@ -170,9 +191,10 @@ impl Steps<'_> {
             }
             Step::Send { from, .. } => self.readable(from),
             Step::Receive { to, .. } => self.writable(to),
-            Step::Exchange { exchange, from, to } => {
+            Step::Exchange { exchange, from, to, kernels, .. } => {
                 self.check_exchange(exchange, from.size, to.size)?;
-                self.movable(from, to)
+                self.movable(from, to)?;
+                self.check_exchange_kernels(exchange, kernels, from, to)
             }
         }
     }
@@ -182,12 +204,16 @@ impl Steps<'_> {
             Exchange::AllGather { groups } => {
                 (groups.concat(), groups.iter().all(|group| from.checked_mul(group.len() as u64) == Some(to)))
             }
-            Exchange::AllToAll { groups } => {
+            Exchange::ReduceScatter { groups, .. } => {
+                (groups.concat(), groups.iter().all(|group| to.checked_mul(group.len() as u64) == Some(from)))
+            }
+            Exchange::RaggedAllToAll { groups, row_bytes } => {
+                (groups.concat(), *row_bytes > 0 && from.is_multiple_of(*row_bytes) && to.is_multiple_of(*row_bytes))
+            }
+            Exchange::AllReduce { groups, in_parts: false, .. } => (groups.concat(), from == to),
+            Exchange::AllToAll { groups } | Exchange::AllReduce { groups, .. } => {
                 let divides = |group: &Vec<u32>| !group.is_empty() && from.is_multiple_of(group.len() as u64);
                 (groups.concat(), from == to && groups.iter().all(divides))
-            }
-            Exchange::AllReduce { .. } | Exchange::ReduceScatter { .. } | Exchange::RaggedAllToAll { .. } => {
-                return Err(format!("{} is not a step", exchange.name()));
             }
             Exchange::Permute { pairs } => {
                 let known = pairs.iter().all(|&(source, _)| (source as usize) < self.signature.devices());
@@ -201,6 +227,44 @@ impl Steps<'_> {
             receivers.iter().all(|&device| (device as usize) < self.signature.devices() && seen.insert(device));
         require!(distinct, "{exchange:?} names a device twice, or one that is not in the run");
         Ok(())
+    }
+
+    fn check_exchange_kernels(
+        &self,
+        exchange: &Exchange,
+        kernels: &ExchangeKernels,
+        from: &Slice,
+        to: &Slice,
+    ) -> Verdict {
+        let name = exchange.name();
+        let is_ragged = matches!(exchange, Exchange::RaggedAllToAll { .. });
+        require!(kernels.table.is_some() == is_ragged, "{name} lacks its table, or has one that it should not");
+        if *kernels == ExchangeKernels::default() && exchange.summed().is_none() {
+            return Ok(());
+        }
+        let members = exchange.groups().first().map_or(0, Vec::len);
+        let are_alike = members > 0 && exchange.groups().iter().all(|group| group.len() == members);
+        require!(are_alike, "{name} has kernels, and groups that are not of one size");
+        require!(kernels.gather.is_none() || members <= MAX_PEERS, "{name} has a kernel that reads {members} peers");
+        for kernel in kernels.sum.iter().chain(&kernels.gather) {
+            self.check_grid(kernel.kernel, [kernel.workgroups, 1, 1], name)?;
+        }
+        if let Some(table) = &kernels.table {
+            let fits = table.size > 0 && table.size.is_multiple_of(2 * crate::SLICE_BYTES * members as u64);
+            require!(fits, "{name} has a table of {} bytes for {members} members", table.size);
+            self.movable(table, to)?;
+        }
+        let row = from.size / members as u64;
+        let is_aligned = !exchange.splits() || row.is_multiple_of(ALIGNMENT);
+        require!(is_aligned, "{name} has kernels, and rows of {row} bytes");
+        let Some(needed) = crate::scratch_bytes(exchange, from.size) else {
+            require!(kernels.scratch.is_none(), "{name} needs no scratch");
+            return Ok(());
+        };
+        let scratch = kernels.scratch.filter(|scratch| scratch.size == needed && kernels.sum.is_some());
+        let scratch = scratch.ok_or_else(|| format!("{name} lacks its kernel, or {needed} bytes of scratch"))?;
+        self.movable(from, &scratch)?;
+        self.movable(to, &scratch)
     }
 
     fn readable(&self, slice: &Slice) -> Verdict {

@@ -12,6 +12,31 @@ fn slice(base: Base, offset: u64, size: u64) -> Slice {
     Slice { base, offset, size }
 }
 
+fn plain(exchange: Exchange, from: Slice, to: Slice) -> Step {
+    Step::Exchange { exchange, from, to, kernels: ExchangeKernels::default(), ticket: None }
+}
+
+/// An all-reduce in parts of the sample's result.
+fn sum(scratch: Slice, ticket: Option<u32>) -> Step {
+    let kernel = Some(ExchangeKernel { kernel: 0, workgroups: 1 });
+    Step::Exchange {
+        exchange: Exchange::AllReduce { groups: vec![vec![0, 1]], dtype: DType::F32, in_parts: true },
+        from: slice(Base::Result(0), 0, 32),
+        to: slice(Base::Temporaries, 0, 32),
+        kernels: ExchangeKernels { gather: kernel, sum: kernel, scratch: Some(scratch), ..Default::default() },
+        ticket,
+    }
+}
+
+/// Uses what format version 2 adds. The fixture holds it, so it must not change.
+fn sample_2() -> Executable {
+    let mut executable = sample();
+    executable.variants.truncate(1);
+    executable.variants[0].schedule.steps =
+        vec![sum(slice(Base::Temporaries, 32, 16), Some(7)), Step::Done { ticket: 7 }];
+    executable
+}
+
 /// Uses every part of format version 1. The fixture holds it, so it must not change.
 fn sample() -> Executable {
     let array = |memory| Array::new(TensorType::new(DType::F32, &[2, 4]), memory);
@@ -29,7 +54,7 @@ fn sample() -> Executable {
     let (result, scratch) = (slice(Base::Result(0), 0, 32), slice(Base::Temporaries, 0, 32));
     let arguments = vec![result, slice(Base::Parameter(1), 0, 32), slice(Base::DeviceIndex, 0, 4)];
     let launch = Step::Launch { kernel: 0, grid: [2, 1, 1], arguments, label: "jit(step)/add".into() };
-    let exchange = |exchange, size| Step::Exchange { exchange, from: result, to: slice(Base::Temporaries, 0, size) };
+    let exchange = |exchange, size| plain(exchange, result, slice(Base::Temporaries, 0, size));
     let steps = vec![
         Step::Copy { from: slice(Base::Constants, 0, 4), to: slice(Base::Temporaries, 64, 4) },
         Step::Repeat { count: 3, body: vec![launch.clone()] },
@@ -74,6 +99,32 @@ fn an_executable_survives_a_round_trip() {
 #[test]
 fn a_file_of_format_version_1_still_loads() {
     assert_eq!(Executable::from_bytes(include_bytes!("fixtures/version-1.bin")), Ok(sample()));
+}
+
+#[test]
+fn a_file_of_format_version_2_loads_and_prints() {
+    let executable = Executable::from_bytes(include_bytes!("fixtures/version-2.bin")).unwrap();
+    assert_eq!(executable, sample_2());
+    let launch = "launch add<<<1, 64>>>";
+    let start = format!(
+        "all_reduce result0[0:32] -> temp[0:32], groups [[0, 1]], of f32, through temp[32:48], {launch}, {launch}"
+    );
+    assert!(executable.variants[0].schedule.to_string().ends_with(&format!("start #7 {start}\ndone #7\n")));
+}
+
+#[test]
+fn the_fingerprint_is_of_the_code_and_not_of_the_source_or_the_options() {
+    assert_eq!(Executable { source: None, options: vec![1], ..sample() }.fingerprint(), sample().fingerprint());
+    let changes: [fn(&mut Executable); 3] = [
+        |it| it.variants[1].code_object.push(0),
+        |it| it.variants[1].schedule.constants[0] = 9,
+        |it| it.signature.parameters[1].donated = true,
+    ];
+    for change in changes {
+        let mut other = sample();
+        change(&mut other);
+        assert_ne!(other.fingerprint(), sample().fingerprint());
+    }
 }
 
 #[test]
@@ -195,7 +246,7 @@ fn nesting_is_read_up_to_its_limit_and_refused_beyond() {
 fn a_schedule_that_breaks_a_rule_is_refused() {
     let (result, scratch) = (slice(Base::Result(0), 0, 32), slice(Base::Temporaries, 0, 32));
     let launch = |kernel, grid, arguments| Step::Launch { kernel, grid, arguments, label: "add".into() };
-    let gather = |groups| Step::Exchange { exchange: Exchange::AllGather { groups }, from: result, to: scratch };
+    let gather = |groups| plain(Exchange::AllGather { groups }, result, scratch);
     let cases = [
         (launch(1, [1; 3], vec![]), "no kernel"),
         (launch(0, [1 << 26, 1, 1], vec![]), "grid"),
@@ -209,6 +260,10 @@ fn a_schedule_that_breaks_a_rule_is_refused() {
         (Step::Case { index: scratch, branches: vec![] }, "branches"),
         (gather(vec![vec![0, 1]]), "cannot turn 32 bytes into 32"),
         (gather(vec![vec![0], vec![2]]), "not in the run"),
+        (sum(slice(Base::Temporaries, 32, 8), None), "16 bytes of scratch"),
+        (sum(slice(Base::Temporaries, 16, 16), None), "overlaps"),
+        (sum(slice(Base::Temporaries, 32, 16), Some(1)), "never done"),
+        (Step::Done { ticket: 1 }, "#1 is not started"),
     ];
     for (step, expected) in cases {
         let mut executable = sample();

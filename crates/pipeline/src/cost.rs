@@ -73,6 +73,7 @@ fn bytes(steps: &[Step]) -> f64 {
         }
         Step::Copy { from, to } | Step::Exchange { from, to, .. } => (from.size + to.size) as f64,
         Step::Send { from: slice, .. } | Step::Receive { to: slice, .. } => slice.size as f64,
+        Step::Done { .. } => 0.0,
         Step::Repeat { body, .. } => bytes(body),
         Step::While { condition, body, .. } => bytes(condition) + bytes(body),
         Step::Case { branches, .. } => branches.iter().map(|branch| bytes(branch)).fold(0.0, f64::max),

@@ -10,7 +10,7 @@ use crate::error::require;
 use crate::fence::Fence;
 use crate::memory::Allocation;
 use crate::profiler::Route;
-use crate::queue::Queue;
+use crate::queue::{Queue, StreamKind};
 use crate::transfer::{self, Move, PeerCopier, Place};
 use crate::watcher::Urgency;
 use crate::{Device, Error, Event, HostArray, Result};
@@ -70,7 +70,7 @@ impl Buffer {
         Self { device: device.clone(), array, ready, state }
     }
 
-    fn owning(device: &Device, array: Array, allocation: Allocation, ready: Fence) -> Self {
+    pub(crate) fn owning(device: &Device, array: Array, allocation: Allocation, ready: Fence) -> Self {
         Self::new(device, Arc::new(array), Arc::new(Storage::Own(allocation)), ready)
     }
 
@@ -155,7 +155,7 @@ impl Buffer {
         let from = Place { device: 0, memory: self.array.memory, address: storage.address() };
         let to = Place { device: usize::from(*device != self.device), memory, address: allocation.address() };
         let mut copier = PeerCopier::new([&self.device, device].into_iter().take(to.device + 1));
-        let copied = copier.copy(&[Move { from, to, size }]);
+        let copied = copier.copy(StreamKind::Compute, &[Move { from, to, size }]);
         let mut ready = copier.finish(copied)?;
         ready.extend(&self.ready);
         Ok(Self::owning(device, Array { memory, ..self.array().clone() }, allocation, ready))

@@ -7,7 +7,7 @@ use executable::{MemoryKind, Variant};
 use target::{DeviceTarget, Target, TargetId};
 
 use crate::memory::{Allocation, Allocator, Policy};
-use crate::queue::Queue;
+use crate::queue::{Queue, StreamKind};
 use crate::transfer::{Downloader, PeerPolicy, Peers};
 use crate::{Error, MemoryStats, Options, Result};
 
@@ -23,10 +23,14 @@ struct Parts {
     queue: Arc<Queue>,
     /// For uploads that overlap the work of `queue`.
     upload_queue: Arc<Queue>,
+    /// For exchanges that overlap it, and for all those with other processes.
+    collective_queue: Arc<Queue>,
     memory: Arc<Allocator>,
     pinned: Arc<Allocator>,
     /// Pinned memory in the order of the upload queue.
     staging: Arc<Allocator>,
+    /// Pinned memory in the order of the collective queue.
+    collective_staging: Arc<Allocator>,
     downloader: Arc<Downloader>,
     peers: Peers,
 }
@@ -47,8 +51,9 @@ impl Device {
         // A GPU that is listed may still refuse to be used.
         drop(device.enter()?);
 
-        let upload_queue = Arc::new(Queue::new(device, None));
-        let queue = Arc::new(Queue::new(device, Some(Arc::clone(&upload_queue))));
+        let upload_queue = Arc::new(Queue::new(device, Vec::new()));
+        let collective_queue = Arc::new(Queue::new(device, Vec::new()));
+        let queue = Arc::new(Queue::new(device, vec![Arc::clone(&upload_queue), Arc::clone(&collective_queue)]));
         let policy = Policy::for_device(&properties, architecture, hip_version, options);
         let memory = Allocator::new(&queue, &queue, policy);
         if options.preallocates()
@@ -64,8 +69,10 @@ impl Device {
             memory,
             pinned: Allocator::new(&queue, &queue, Policy::for_pinned(options)),
             staging: Allocator::new(&upload_queue, &queue, Policy::for_pinned(options)),
+            collective_staging: Allocator::new(&collective_queue, &queue, Policy::for_pinned(options)),
             queue,
             upload_queue,
+            collective_queue,
             downloader: Arc::new(Downloader::new(device)),
             peers: Peers::new(peers),
         })))
@@ -133,6 +140,17 @@ impl Device {
         &self.0.upload_queue
     }
 
+    pub(crate) fn collective_queue(&self) -> &Arc<Queue> {
+        &self.0.collective_queue
+    }
+
+    pub(crate) fn queue_for(&self, stream: StreamKind) -> &Arc<Queue> {
+        match stream {
+            StreamKind::Compute => self.queue(),
+            StreamKind::Collective => self.collective_queue(),
+        }
+    }
+
     pub(crate) fn allocate(&self, kind: MemoryKind, size: u64) -> Result<Allocation> {
         match kind {
             MemoryKind::Device => self.0.memory.allocate(size),
@@ -150,6 +168,10 @@ impl Device {
 
     pub(crate) fn staging(&self) -> &Arc<Allocator> {
         &self.0.staging
+    }
+
+    pub(crate) fn collective_staging(&self) -> &Arc<Allocator> {
+        &self.0.collective_staging
     }
 
     pub(crate) fn downloader(&self) -> &Arc<Downloader> {

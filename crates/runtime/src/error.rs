@@ -17,6 +17,12 @@ pub enum Error {
     Internal(String),
     #[error(transparent)]
     Hip(#[from] hip::Error),
+    /// Another process has failed, and the text names it.
+    #[error("{0}")]
+    Peer(String),
+    /// An exchange with other processes has come to nothing, and it is not known yet which of them is to blame.
+    #[error("{0}")]
+    Stalled(String),
     /// The failure of a frontend's callback, with its own status code.
     #[error("{message}")]
     Frontend { code: i32, message: String },
@@ -29,13 +35,26 @@ impl Error {
         const RESOURCE_EXHAUSTED: i32 = 8;
         const FAILED_PRECONDITION: i32 = 9;
         const INTERNAL: i32 = 13;
+        const UNAVAILABLE: i32 = 14;
         match self {
+            Error::Peer(_) | Error::Stalled(_) => UNAVAILABLE,
             Error::InvalidArgument(_) => INVALID_ARGUMENT,
             Error::OutOfMemory(_) => RESOURCE_EXHAUSTED,
             Error::Hip(error) if error.is_out_of_memory() => RESOURCE_EXHAUSTED,
             Error::Internal(_) | Error::Hip(hip::Error::Call { .. } | hip::Error::Lost(_)) => INTERNAL,
             Error::Unfit(_) | Error::Hip(_) => FAILED_PRECONDITION,
             Error::Frontend { code, .. } => *code,
+        }
+    }
+}
+
+impl From<transport::Error> for Error {
+    fn from(error: transport::Error) -> Self {
+        match error {
+            transport::Error::Hip(error) => Error::Hip(error),
+            transport::Error::Unavailable(why) => Error::Unfit(why),
+            transport::Error::Broken { .. } => Error::Peer(error.to_string()),
+            transport::Error::Call { .. } => Error::Stalled(error.to_string()),
         }
     }
 }

@@ -7,6 +7,7 @@
 
 mod background;
 mod buffer;
+mod cluster;
 mod device;
 mod error;
 mod event;
@@ -21,6 +22,7 @@ mod transfer;
 mod watcher;
 
 pub use buffer::Buffer;
+pub use cluster::{Cluster, GlobalDevice, Membership, Placement, Store};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use event::{Event, Promise};

@@ -18,6 +18,14 @@ use crate::{Error, Result};
 /// How many ticks the host may run ahead of the device. It bounds the memory that stands for pending work.
 const MAX_PENDING: usize = 512;
 
+/// Which of a device's queues an exchange goes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StreamKind {
+    Compute,
+    /// The one that overlaps it.
+    Collective,
+}
+
 /// A stream that is made on first use.
 pub struct LazyStream {
     device: hip::Device,
@@ -47,8 +55,8 @@ impl LazyStream {
 
 pub struct Queue {
     stream: LazyStream,
-    /// A queue for work that overlaps this one's. All of it is [joined](Self::join), so a tick here stands for both.
-    side: Option<Arc<Queue>>,
+    /// Queues for work that overlaps this one's. All of it is [joined](Self::join), so a tick here stands for them too.
+    sides: Vec<Arc<Queue>>,
     submitted: AtomicU64,
     /// The last tick that was seen to be over, well or badly.
     completed: AtomicU64,
@@ -73,10 +81,10 @@ impl PendingEvents {
 }
 
 impl Queue {
-    pub fn new(device: hip::Device, side: Option<Arc<Queue>>) -> Self {
+    pub fn new(device: hip::Device, sides: Vec<Arc<Queue>>) -> Self {
         Self {
             stream: LazyStream::new(device),
-            side,
+            sides,
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             last_failed: AtomicU64::new(0),
@@ -93,6 +101,11 @@ impl Queue {
     #[inline]
     pub fn stream(&self) -> Result<&hip::Stream> {
         Ok(self.stream.get()?)
+    }
+
+    /// Waits until its work is over, well or badly.
+    pub fn drain(&self) {
+        self.stream.drain();
     }
 
     /// The last tick that was given out.
@@ -230,6 +243,17 @@ impl Queue {
         }
     }
 
+    /// Makes the pending ticks fail once they are over, although the device will see nothing wrong with them. This
+    /// error prevails over earlier ones.
+    pub fn condemn(&self, error: &Error) {
+        let mut events = self.events.lock();
+        let ticks = self.completed() + 1..=self.end();
+        if !ticks.is_empty() {
+            self.last_failed.store(*ticks.end(), Ordering::Release);
+            events.faults.insert(0, (ticks, error.clone()));
+        }
+    }
+
     /// Reports a fault at a tick, unless another thread has.
     fn fail_from(&self, tick: u64, fault: hip::Error) {
         let mut events = self.events.lock();
@@ -242,7 +266,7 @@ impl Queue {
     #[cold]
     fn fail(&self, events: &mut PendingEvents, fault: hip::Error) {
         // The memory that the ticks use is about to be thought free.
-        if let Some(side) = &self.side {
+        for side in &self.sides {
             side.fail(&mut side.events.lock(), fault.clone());
         }
         self.stream.drain();

@@ -9,7 +9,7 @@ use ir::{DType, Graph, Literal, Node, Op, Value};
 use rustc_hash::FxHashSet;
 use target::Target;
 
-use super::double_buffer;
+use super::{double_buffer, exchange};
 use crate::analysis::{Counter, unshaped};
 use crate::command::{Array, Arrays, Command};
 use crate::emit::{self, EmitContext};
@@ -146,6 +146,12 @@ impl Lowering<'_> {
     }
 
     fn transfer(&mut self, node: &Node) {
+        if let (Op::Exchange(op), &[operand, output, table]) = (&node.op, &node.operands[..]) {
+            let operands = [self.array(operand), self.array(table)];
+            let result = self.own_copy(output);
+            self.commands.push(exchange::command(op, &operands, result, self.arrays));
+            return self.set_results(node, &[result]);
+        }
         let operands = self.operands(node);
         if node.op == Op::Barrier {
             return self.set_results(node, &operands);
@@ -154,9 +160,7 @@ impl Lowering<'_> {
         self.commands.push(match &node.op {
             &Op::Send { channel } => Command::Send { channel, from: operands[0].id },
             &Op::Receive { channel } => Command::Receive { channel, to: results[0].id },
-            Op::Exchange(exchange) => {
-                Command::Exchange { exchange: exchange.clone(), from: operands[0].id, to: results[0].id }
-            }
+            Op::Exchange(op) => exchange::command(op, &operands, results[0], self.arrays),
             _ => return,
         });
     }

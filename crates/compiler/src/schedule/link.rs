@@ -3,7 +3,7 @@
 use std::ptr;
 use std::rc::Rc;
 
-use executable::{ALIGNMENT, Base, Kernel, Schedule, Slice, Step};
+use executable::{ALIGNMENT, Base, ExchangeKernel, ExchangeKernels, Kernel, Schedule, Slice, Step};
 use kernel::MemoryId;
 use kernel::print::{self, Dialect};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,7 +11,7 @@ use target::Target;
 
 use super::Lowered;
 use super::assign::Places;
-use crate::command::{ArrayId, Command, Launch, MAX_ARGUMENTS, Part};
+use crate::command::{ArrayId, Collective, Command, Launch, MAX_ARGUMENTS, Part};
 use crate::error::Error;
 
 const POINTER_BYTES: u64 = 8;
@@ -73,16 +73,40 @@ impl Linker<'_> {
                 }),
                 Command::Send { channel, from } => steps.push(Step::Send { channel: *channel, from: self.place(from) }),
                 Command::Receive { channel, to } => steps.push(Step::Receive { channel: *channel, to: self.place(to) }),
-                Command::Exchange { exchange, from, to } => {
+                Command::Exchange { collective, ticket } => {
+                    let Collective { exchange, from, to, scratch, table, gather, sum } = &**collective;
+                    let mut link = |kernel: &Option<Rc<kernel::Kernel>>| {
+                        kernel.as_ref().map(|kernel| self.exchange_kernel(kernel, exchange.name())).transpose()
+                    };
+                    let sum = link(sum)?;
+                    let gather = link(gather)?;
                     steps.push(Step::Exchange {
                         exchange: exchange.clone(),
                         from: self.place(from),
                         to: self.place(to),
+                        kernels: ExchangeKernels {
+                            gather,
+                            sum,
+                            scratch: scratch.map(|id| self.place(&id)),
+                            table: table.map(|id| self.place(&id)),
+                        },
+                        ticket: *ticket,
                     });
                 }
+                Command::Done { ticket, .. } => steps.push(Step::Done { ticket: *ticket }),
             }
         }
         Ok(steps)
+    }
+
+    fn exchange_kernel(&mut self, kernel: &Rc<kernel::Kernel>, label: &str) -> Result<ExchangeKernel, Error> {
+        let identity = vec![(Rc::as_ptr(kernel), Vec::new())];
+        if !self.printed.contains_key(&identity) {
+            let printed = self.print(&[(kernel, Vec::new())], label)?;
+            self.lowered.kernel_ir.push((printed.0, kernel.clone()));
+            self.printed.insert(identity.clone(), printed);
+        }
+        Ok(ExchangeKernel { kernel: self.printed[&identity].0, workgroups: kernel.workgroups })
     }
 
     /// The arguments that share their memory with another, of which one is written.

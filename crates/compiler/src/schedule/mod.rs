@@ -3,6 +3,7 @@
 mod assign;
 mod commands;
 mod double_buffer;
+mod exchange;
 mod horizontal;
 mod link;
 mod liveness;
@@ -12,7 +13,7 @@ use std::rc::Rc;
 use executable::{Base, Schedule, Signature};
 use target::Target;
 
-use crate::command::{Array, ArrayId, Arrays};
+use crate::command::{Array, ArrayId, Arrays, Command};
 use crate::error::Error;
 use crate::plan::Plan;
 
@@ -60,8 +61,8 @@ pub fn lower(plan: &Plan, signature: &Signature, target: &Target) -> Result<Lowe
     }
     let commands = commands::of_plan(plan, &parameters, &results, &arrays, target);
     let commands = horizontal::fuse(commands, &arrays);
-    let (storage, constants) = arrays.finish();
-    let results: Vec<ArrayId> = results.iter().map(|result| result.id).collect();
-    let places = assign::assign(&storage, liveness::analyse(&commands, &results))?;
-    link::link(&commands, &places, constants, target)
+    let result_ids: Vec<ArrayId> = results.iter().map(|result| result.id).collect();
+    let assign = |commands: &[Command]| assign::assign(&arrays.storage(), liveness::analyse(commands, &result_ids));
+    let places = assign(&commands)?;
+    link::link(&commands, &places, arrays.finish(), target)
 }

@@ -42,3 +42,9 @@ impl Staging {
         self.allocation.free_unused();
     }
 }
+
+impl AsMut<[u8]> for Staging {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.bytes()
+    }
+}

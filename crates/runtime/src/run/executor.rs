@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::HostChannels;
 use super::frame::Frame;
 use crate::memory::Staging;
-use crate::profiler::{self, Activity, Route};
+use crate::profiler::Route;
 use crate::{Error, Result};
 
 /// Why an executor has stopped enqueuing.
@@ -22,6 +22,8 @@ pub enum Pause<'a> {
     },
     /// The step is an exchange.
     Peers(&'a Step),
+    /// The exchange with this ticket, or the one that has just been started with none, must be over first.
+    Done(Option<u32>),
     End,
 }
 
@@ -45,6 +47,8 @@ enum Then<'a> {
 
 pub struct DeviceExecutor<'a> {
     pub frame: Frame<'a>,
+    /// Its position among the devices of this process that take part.
+    share: usize,
     host: Option<&'a dyn HostChannels>,
     levels: SmallVec<[Level<'a>; 2]>,
     pause: Pause<'a>,
@@ -52,12 +56,15 @@ pub struct DeviceExecutor<'a> {
     begun: u64,
     /// What the host is to read.
     inbox: Option<Staging>,
+    /// The tickets of the exchanges that are wholly enqueued, each with its tick if that is on the collective queue.
+    enqueued: Vec<(Option<u32>, Option<u64>)>,
 }
 
 impl<'a> DeviceExecutor<'a> {
-    pub fn new(frame: Frame<'a>, host: Option<&'a dyn HostChannels>) -> Self {
+    pub fn new(frame: Frame<'a>, share: usize, host: Option<&'a dyn HostChannels>) -> Self {
         let levels = smallvec![Level { rest: &frame.loaded.schedule().steps, then: Then::Return }];
-        Self { begun: frame.device.queue().end(), frame, host, levels, pause: Pause::End, inbox: None }
+        let begun = frame.device.queue().end();
+        Self { begun, frame, share, host, levels, pause: Pause::End, inbox: None, enqueued: Vec::new() }
     }
 
     pub fn pause(&self) -> Pause<'a> {
@@ -69,9 +76,39 @@ impl<'a> DeviceExecutor<'a> {
         self.advance()
     }
 
+    /// Goes past the exchange at which it has paused, which has been started.
+    pub fn leave_exchange(&mut self) -> Result<()> {
+        if let Pause::Peers(Step::Exchange { ticket: None, .. }) = self.pause {
+            self.pause = Pause::Done(None);
+            return Ok(());
+        }
+        self.advance()
+    }
+
+    /// Notes that an exchange is wholly enqueued.
+    pub fn note_enqueued(&mut self, ticket: Option<u32>, tick: Option<u64>) {
+        self.enqueued.push((ticket, tick));
+    }
+
+    /// Goes on if the host is what it waits for, or an exchange that is enqueued by now. Tells whether it did.
+    pub fn resume(&mut self) -> Result<bool> {
+        match self.pause {
+            Pause::Host { step, tick } => self.serve_host(step, tick)?,
+            Pause::Done(ticket) => {
+                let Some(place) = self.enqueued.iter().position(|known| known.0 == ticket) else { return Ok(false) };
+                if let (_, Some(tick)) = self.enqueued.swap_remove(place) {
+                    let device = self.frame.device;
+                    device.queue().join(device.collective_queue(), tick)?;
+                }
+            }
+            Pause::Peers(_) | Pause::End => return Ok(false),
+        }
+        self.advance().map(|()| true)
+    }
+
     /// Enqueues steps up to the next pause.
-    pub fn advance(&mut self) -> Result<()> {
-        let _scope = self.frame.device.hip().enter()?;
+    fn advance(&mut self) -> Result<()> {
+        let mut scope = None;
         let stream = self.frame.device.queue().stream()?;
         self.pause = loop {
             let Some(level) = self.levels.last_mut() else {
@@ -91,6 +128,9 @@ impl<'a> DeviceExecutor<'a> {
                     _ => continue,
                 },
             };
+            if scope.is_none() && !matches!(step, Step::Exchange { .. } | Step::Done { .. }) {
+                scope = Some(self.frame.device.hip().enter()?);
+            }
             if let Some(pause) = self.enqueue(step, stream)? {
                 break pause;
             }
@@ -103,13 +143,8 @@ impl<'a> DeviceExecutor<'a> {
         let frame = &self.frame;
         match step {
             Step::Launch { kernel, grid, arguments, label } => {
-                let function = frame.loaded.functions[*kernel as usize];
-                let kernel = &frame.loaded.schedule().kernels[*kernel as usize];
                 let mut arguments: SmallVec<[Address; 32]> = arguments.iter().map(|a| frame.address(a)).collect();
-                let activity = Activity::Kernel { program: frame.program().name(), label, kernel, grid: *grid };
-                let launch = || stream.launch(function, *grid, kernel.threads, &mut arguments);
-                profiler::record(frame.device, stream, activity, launch)
-                    .map_err(|why| Error::Internal(format!("{label} could not be run on {}: {why}", frame.device)))?;
+                frame.launcher().launch(stream, *kernel, *grid, &mut arguments, label)?;
             }
             Step::Copy { from, to } => {
                 frame.device.copy(frame.address(to), frame.address(from), from.size, Route::Local)?;
@@ -121,6 +156,7 @@ impl<'a> DeviceExecutor<'a> {
             Step::Send { from, .. } => return self.fetch(step, from, from.size).map(Some),
             Step::Receive { .. } => return Ok(Some(Pause::Host { step, tick: None })),
             Step::Exchange { .. } => return Ok(Some(Pause::Peers(step))),
+            Step::Done { ticket } => return Ok(Some(Pause::Done(Some(*ticket)))),
         }
         Ok(None)
     }
@@ -137,11 +173,10 @@ impl<'a> DeviceExecutor<'a> {
         Ok(Pause::Host { step, tick: Some(frame.device.queue().submit(self.begun)) })
     }
 
-    /// Does the host's part of the step at which the executor has paused, and goes on.
-    pub fn serve_host(&mut self) -> Result<()> {
-        let Pause::Host { step, tick } = self.pause else { return Ok(()) };
+    /// Does the host's part of the step at which the executor has paused.
+    fn serve_host(&mut self, step: &'a Step, tick: Option<u64>) -> Result<()> {
         let device = self.frame.device;
-        let share = self.frame.index;
+        let share = self.share;
         if let Some(tick) = tick {
             device.queue().wait(tick)?;
             // The host must not act on what came of another device's failure.
@@ -159,7 +194,7 @@ impl<'a> DeviceExecutor<'a> {
             Step::Receive { channel, to } => {
                 let mut outbox = Staging::new(device.pinned(), to.size)?;
                 match *channel {
-                    SEED_CHANNEL => write_seed(outbox.bytes()),
+                    SEED_CHANNEL => write_seed(outbox.bytes(), self.frame.index - share),
                     channel => self.host(channel)?.receive(share, channel, outbox.bytes())?,
                 }
                 device.copy(self.frame.address(to), outbox.address(), to.size, Route::Upload)?;
@@ -170,7 +205,7 @@ impl<'a> DeviceExecutor<'a> {
         if let Some(inbox) = inbox {
             inbox.free_unused();
         }
-        self.advance()
+        Ok(())
     }
 
     fn host(&self, channel: i64) -> Result<&'a dyn HostChannels> {
@@ -179,10 +214,11 @@ impl<'a> DeviceExecutor<'a> {
     }
 }
 
-/// Seeds count up, so a process that does the same again draws the same numbers.
-fn write_seed(into: &mut [u8]) {
+/// Seeds count up, so a process that does the same again draws the same numbers. `remote` is how many earlier devices of the
+/// run belong to other processes, which count too.
+fn write_seed(into: &mut [u8], remote: usize) {
     static NEXT: AtomicU64 = AtomicU64::new(1);
-    let seed = NEXT.fetch_add(1, Ordering::Relaxed).to_le_bytes();
+    let seed = (NEXT.fetch_add(1, Ordering::Relaxed) + ((remote as u64) << 40)).to_le_bytes();
     for (byte, value) in into.iter_mut().zip(seed.into_iter().cycle()) {
         *byte = value;
     }

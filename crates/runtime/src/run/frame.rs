@@ -11,7 +11,7 @@ use crate::buffer::Storage;
 use crate::error::require;
 use crate::fence::Fence;
 use crate::memory::Allocation;
-use crate::profiler::Route;
+use crate::profiler::{self, Activity, Route};
 use crate::program::Loaded;
 use crate::{Buffer, Device, Error, Program, Result};
 
@@ -25,6 +25,32 @@ pub struct Frame<'a> {
     results: SmallVec<[Output; 2]>,
     temporaries: Allocation,
     inputs: Fence,
+}
+
+/// A program's kernels on one device.
+#[derive(Clone, Copy)]
+pub struct Launcher<'a> {
+    program: &'a Program,
+    loaded: &'a Loaded,
+    pub device: &'a Device,
+}
+
+impl Launcher<'_> {
+    #[inline]
+    pub fn launch(
+        self,
+        stream: &hip::Stream,
+        kernel: u32,
+        grid: [u32; 3],
+        arguments: &mut [Address],
+        label: &str,
+    ) -> Result<()> {
+        let function = self.loaded.functions[kernel as usize];
+        let kernel = &self.loaded.schedule().kernels[kernel as usize];
+        let activity = Activity::Kernel { program: self.program.name(), label, kernel, grid };
+        profiler::record(self.device, stream, activity, || stream.launch(function, grid, kernel.threads, arguments))
+            .map_err(|why| Error::Internal(format!("{label} could not be run on {}: {why}", self.device)))
+    }
 }
 
 struct Argument<'a> {
@@ -95,6 +121,11 @@ impl<'a> Frame<'a> {
 
     pub fn program(&self) -> &'a Program {
         self.program
+    }
+
+    #[inline]
+    pub fn launcher(&self) -> Launcher<'a> {
+        Launcher { program: self.program, loaded: self.loaded, device: self.device }
     }
 
     /// The work that the arguments and the constants come from.

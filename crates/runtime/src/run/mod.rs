@@ -1,22 +1,26 @@
 //! Running a program.
 //!
 //! The caller's thread enqueues the work of every device, taking turns: each device goes on until it needs its peers
-//! or the host. So no device waits for a thread that has failed, and a run that cannot go on is seen at once.
+//! or the host. So no device waits for a thread that has failed, and a run that cannot go on is seen at once. Only
+//! when none can go on does the thread wait for other processes.
 
-mod collectives;
+mod collective;
+mod copies;
+mod direct;
+mod driver;
 mod executor;
 mod frame;
+mod group;
 
-use executable::Step;
 use smallvec::SmallVec;
 
-use self::collectives::{Collectives, Member};
-use self::executor::{DeviceExecutor, Pause};
+use self::executor::DeviceExecutor;
 use self::frame::Frame;
+use crate::cluster::{Placement, Session};
 use crate::error::require;
 use crate::transfer::PeerCopier;
 use crate::watcher::Urgency;
-use crate::{Buffer, Device, Error, Event, Program, Result};
+use crate::{Buffer, Device, Event, Program, Result};
 
 /// One device's part in a run.
 #[derive(Clone, Copy)]
@@ -52,76 +56,74 @@ impl Program {
     /// A run that is refused, or that finds too little memory, leaves its donated arguments whole.
     pub fn run(&self, shares: &[Share], options: &RunOptions) -> Result<Vec<Outcome>> {
         hip::process::check()?;
-        let devices = self.executable().signature.devices();
+        let executors = self.prepare(shares, 0..self.executable().signature.devices(), options)?;
+        complete(executors, None, None)
+    }
+
+    /// As [`Self::run`], on the devices of a cluster. The shares are those of this process, which may have none. Every
+    /// process that has some must run the same programs in the same order.
+    pub fn run_in(&self, placement: &Placement, shares: &[Share], options: &RunOptions) -> Result<Vec<Outcome>> {
+        hip::process::check()?;
+        let executors = self.prepare(shares, placement.local_indices(), options);
+        let failure = match &executors {
+            Ok(executors) => executors.iter().find_map(|executor| executor.frame.inputs().check().err()),
+            Err(refusal) => Some(refusal.clone()),
+        };
+        if let Some(failure) = failure {
+            placement.excuse(&failure);
+            return complete(executors?, Some(placement), None);
+        }
+        complete(executors?, Some(placement), placement.begin(self.name())?)
+    }
+
+    /// `indices` are the places of the shares among all devices of the run.
+    fn prepare<'a>(
+        &'a self,
+        shares: &[Share<'a>],
+        indices: impl ExactSizeIterator<Item = usize>,
+        options: &RunOptions<'a>,
+    ) -> Result<Executors<'a>> {
+        let devices = indices.len();
         require!(shares.len() == devices, "{} runs on {devices} devices, not {}", self.name(), shares.len());
-        let mut copier = PeerCopier::new(shares.iter().map(|share| share.device));
-        let mut executors = SmallVec::<[DeviceExecutor; 1]>::with_capacity(devices);
-        for (index, share) in shares.iter().enumerate() {
-            let is_new = shares[..index].iter().all(|earlier| earlier.device != share.device);
+        let mut executors = Executors::with_capacity(devices);
+        for ((position, share), index) in shares.iter().enumerate().zip(indices) {
+            let is_new = shares[..position].iter().all(|earlier| earlier.device != share.device);
             require!(is_new, "{} is given {} twice", self.name(), share.device);
-            executors.push(DeviceExecutor::new(Frame::new(self, index, share, options.kept)?, options.host));
+            executors.push(DeviceExecutor::new(Frame::new(self, index, share, options.kept)?, position, options.host));
         }
-        for executor in &mut executors {
-            executor.frame.commit();
-        }
-
-        // The results of a failed argument fail too, whether or not that is known yet.
-        let is_doomed = executors.iter().any(|executor| executor.frame.inputs().check().is_err());
-        let outcome = if is_doomed { Ok(()) } else { drive(&mut executors, &mut copier) };
-        let mut done = copier.finish(outcome)?;
-        for executor in &executors {
-            done.extend(executor.frame.inputs());
-        }
-        let outcome_of = |executor: DeviceExecutor| Outcome {
-            results: executor.frame.into_results(&done),
-            done: done.clone().event(Urgency::Relaxed),
-        };
-        Ok(executors.into_iter().map(outcome_of).collect())
+        Ok(executors)
     }
 }
 
-fn drive(executors: &mut [DeviceExecutor], collectives: &mut impl Collectives) -> Result<()> {
-    executors.iter_mut().try_for_each(DeviceExecutor::start)?;
-    loop {
-        let mut progress = false;
-        for executor in executors.iter_mut().filter(|executor| matches!(executor.pause(), Pause::Host { .. })) {
-            executor.serve_host()?;
-            progress = true;
-        }
-        if !progress && executors.iter().all(|executor| matches!(executor.pause(), Pause::End)) {
-            return Ok(());
-        }
-        if !progress && !exchange(executors, collectives)? {
-            let name = executors[0].frame.program().name();
-            return Err(Error::InvalidArgument(format!(
-                "the devices that run {name} have taken different paths, and some wait in a collective that the others \
-                 do not reach; the predicate of a loop or branch around a collective must agree on its devices"
-            )));
-        }
-    }
-}
+type Executors<'a> = SmallVec<[DeviceExecutor<'a>; 1]>;
 
-/// Performs an exchange whose members have all arrived, if there is one.
-fn exchange(executors: &mut [DeviceExecutor], collectives: &mut impl Collectives) -> Result<bool> {
-    for first in 0..executors.len() {
-        let Pause::Peers(Step::Exchange { exchange, from, .. }) = executors[first].pause() else { continue };
-        let member = |executor: &DeviceExecutor| match executor.pause() {
-            Pause::Peers(Step::Exchange { exchange: own, from: source, to })
-                if own == exchange && source.size == from.size =>
-            {
-                Some(Member { from: executor.frame.address(source), to: executor.frame.address(to) })
-            }
-            _ => None,
-        };
-        let mut members: Vec<_> = executors.iter().map(member).collect();
-        collectives::keep_complete(exchange, &mut members);
-        if members.iter().any(Option::is_some) {
-            collectives.exchange(exchange, from.size, &members)?;
-            for (executor, _) in executors.iter_mut().zip(&members).filter(|(_, member)| member.is_some()) {
-                executor.advance()?;
-            }
-            return Ok(true);
-        }
+/// Enqueues a run that has been prepared.
+fn complete(
+    mut executors: Executors,
+    placement: Option<&Placement>,
+    mut session: Option<Session>,
+) -> Result<Vec<Outcome>> {
+    let mut copier = PeerCopier::new(executors.iter().map(|executor| executor.frame.device));
+    for executor in &mut executors {
+        executor.frame.commit();
     }
-    Ok(false)
+
+    // The results of a failed argument fail too, whether or not that is known yet. Other processes that have not been
+    // told of it learn of it at the first exchange.
+    let is_doomed = session.is_none() && executors.iter().any(|executor| executor.frame.inputs().check().is_err());
+    let mut outcome =
+        if is_doomed { Ok(()) } else { driver::drive(&mut executors, &mut copier, placement, session.as_mut()) };
+    if let Some(session) = &mut session {
+        outcome = session.conclude(outcome);
+    }
+    let mut done = copier.finish(outcome)?;
+    session.map(Session::close).transpose()?;
+    for executor in &executors {
+        done.extend(executor.frame.inputs());
+    }
+    let outcome_of = |executor: DeviceExecutor| Outcome {
+        results: executor.frame.into_results(&done),
+        done: done.clone().event(Urgency::Relaxed),
+    };
+    Ok(executors.into_iter().map(outcome_of).collect())
 }

@@ -1,4 +1,4 @@
-//! Turns collectives into [`Exchange`]s, which only move bytes, and local arithmetic.
+//! Turns collectives into [`Exchange`]s and local arithmetic. Sums stay whole, since a transport may have its own.
 
 mod agree;
 mod combine;
@@ -17,6 +17,9 @@ use crate::{Devices, Error, Result};
 /// Up to this many bytes, an all-reduce takes one exchange of whole arrays rather than two of parts.
 const GATHERED_BYTES: u64 = 512;
 
+/// The rows of a sum are padded to a multiple of this, so that a kernel can be given any of them as an array.
+const ROW_ALIGNMENT: u64 = 16;
+
 /// A graph without any [`Spmd`] operation. Those about shardings must be trivial, as on one partition.
 pub(crate) fn expand(graph: &Graph, devices: &Devices) -> Result<Graph> {
     rewrite(&combine::combine(graph)?, &mut |b, op, operands, types| {
@@ -30,7 +33,7 @@ pub(crate) fn expand(graph: &Graph, devices: &Devices) -> Result<Graph> {
             Some(Spmd::PartitionId) if devices.partitions == 1 => b.scalar(DType::U32, 0),
             Some(Spmd::PartitionId) if devices.replicas == 1 => b.infer(Op::DeviceIndex, &[]),
             Some(Spmd::PartitionId) => by_partitions(b, BinaryOp::Remainder),
-            Some(Spmd::Collective(collective)) => exchange(b, collective, operands[0], &types[0], devices)?,
+            Some(Spmd::Collective(collective)) => exchange(b, collective, operands, &types[0], devices)?,
             _ => return drop_annotation(b, op, operands, types),
         };
         Ok(Some(Values::from_elem(result, 1)))
@@ -67,8 +70,15 @@ pub(crate) fn look_up(b: &mut Builder, dtype: DType, table: &[u64], index: Value
     b.reshape(entry, &[])
 }
 
-fn exchange(b: &mut Builder, collective: &Collective, x: Value, ty: &TensorType, devices: &Devices) -> Result<Value> {
+fn exchange(
+    b: &mut Builder,
+    collective: &Collective,
+    operands: &[Value],
+    ty: &TensorType,
+    devices: &Devices,
+) -> Result<Value> {
     let groups = Groups::new(collective, devices)?;
+    let x = operands[0];
     let result = match (&collective.kind, groups.size()) {
         (CollectiveKind::Permute, _) => permute(b, x, groups.pairs(1), devices),
         (CollectiveKind::Broadcast, _) => permute(b, x, groups.pairs(0), devices),
@@ -77,17 +87,21 @@ fn exchange(b: &mut Builder, collective: &Collective, x: Value, ty: &TensorType,
         (_, None) => {
             return Err(Error::Invalid(format!("the groups of a collective from {} differ in size", b.location)));
         }
-        (CollectiveKind::RaggedAllToAll, _) => return Err(Error::Unimplemented("a ragged exchange".into())),
+        (CollectiveKind::RaggedAllToAll, _) => {
+            let row_bytes = ty.bytes() / ty.shape[0].max(1);
+            b.infer(Op::Exchange(Exchange::RaggedAllToAll { groups: groups.0, row_bytes }), operands)
+        }
         (&CollectiveKind::AllGather { dim }, _) => {
             let rows = gather_rows(b, x, &groups);
             join_rows(b, rows, dim)
         }
         (CollectiveKind::ReduceScatter { dim, combine }, Some(size)) => {
-            let rows = scatter_rows(b, x, *dim, &groups, size);
-            reduce_rows(b, rows, combine)?
+            let rows = split_rows(b, x, *dim, size);
+            reduce_scatter(b, rows, combine, &groups)?
         }
         (&CollectiveKind::AllToAll { split, concatenate }, Some(size)) => {
-            let rows = scatter_rows(b, x, split, &groups, size);
+            let rows = split_rows(b, x, split, size);
+            let rows = swap_rows(b, rows, &groups);
             join_rows(b, rows, concatenate)
         }
     };
@@ -116,14 +130,51 @@ fn gather_rows(b: &mut Builder, x: Value, groups: &Groups) -> Value {
     }
 }
 
-/// Cuts `dim` into a part for each member, and gives this member's part from each of them along a new first dimension.
-fn scatter_rows(b: &mut Builder, x: Value, dim: usize, groups: &Groups, size: u64) -> Value {
+/// Cuts `dim` into a part for each member, along a new first dimension.
+fn split_rows(b: &mut Builder, x: Value, dim: usize, size: u64) -> Value {
     let mut shape = b.ty(x).shape.clone();
     shape[dim] /= size;
     shape.insert(dim, size);
     let parts = b.reshape(x, &shape);
-    let rows = b.move_dim(parts, dim, 0);
-    if size == 1 { rows } else { b.infer(Op::Exchange(Exchange::AllToAll { groups: groups.0.clone() }), &[rows]) }
+    b.move_dim(parts, dim, 0)
+}
+
+/// This member's row from each of the members.
+fn swap_rows(b: &mut Builder, rows: Value, groups: &Groups) -> Value {
+    match groups.size() {
+        Some(1) => rows,
+        _ => b.infer(Op::Exchange(Exchange::AllToAll { groups: groups.0.clone() }), &[rows]),
+    }
+}
+
+/// Whether an exchange can do the arithmetic itself.
+fn is_plain_sum(combine: &Graph, dtype: DType) -> bool {
+    use DType::*;
+    combine.as_binary() == Some(BinaryOp::Add)
+        && matches!(dtype, I8 | U8 | I32 | U32 | I64 | U64 | F16 | BF16 | F32 | F64)
+}
+
+/// The fewest elements, of `length` or more, that make an aligned row.
+fn aligned_length(length: u64, dtype: DType) -> u64 {
+    length.next_multiple_of((ROW_ALIGNMENT / dtype.bytes().max(1)).max(1))
+}
+
+/// Combines this member's row from each of the members.
+fn reduce_scatter(b: &mut Builder, rows: Value, combine: &Graph, groups: &Groups) -> Result<Value> {
+    b.status()?;
+    let TensorType { dtype, shape } = b.ty(rows).clone();
+    let size = shape[0];
+    let length = b.ty(rows).elements() / size;
+    if size == 1 || length == 0 || !is_plain_sum(combine, dtype) {
+        let rows = swap_rows(b, rows, groups);
+        return reduce_rows(b, rows, combine);
+    }
+    let flat = b.reshape(rows, &[size, length]);
+    let zero = b.scalar(dtype, 0);
+    let padded = b.pad(flat, zero, &[0, 0], &[size, aligned_length(length, dtype)]);
+    let total = b.infer(Op::Exchange(Exchange::ReduceScatter { groups: groups.0.clone(), dtype }), &[padded]);
+    let total = b.slice(total, &[0], &[length]);
+    Ok(b.reshape(total, &shape[1..]))
 }
 
 /// Concatenates the rows along their dimension `dim`.
@@ -166,15 +217,25 @@ fn all_reduce(b: &mut Builder, x: Value, combine: &Graph, groups: &Groups, size:
     let ty = b.ty(x).clone();
     // Where every member combines all the rows, they agree only if no target rounds the combination differently.
     let exact = combine.as_binary().is_some_and(|op| op != BinaryOp::Multiply || !ty.dtype.is_complex());
+    let is_sum = is_plain_sum(combine, ty.dtype);
+    let sum = |in_parts| Op::Exchange(Exchange::AllReduce { groups: groups.0.clone(), dtype: ty.dtype, in_parts });
     if size == 1 || exact && (size == 2 || ty.bytes() <= GATHERED_BYTES) {
+        if is_sum && size > 1 && ty.bytes() > 0 {
+            return Ok(b.infer(sum(false), &[x]));
+        }
         let rows = gather_rows(b, x, groups);
         return reduce_rows(b, rows, combine);
     }
-    let (flat, zero) = (b.reshape(x, &[ty.elements()]), b.scalar(ty.dtype, 0));
-    let padded = b.pad(flat, zero, &[0], &[ty.elements().next_multiple_of(size)]);
-    let rows = scatter_rows(b, padded, 0, groups, size);
-    let part = reduce_rows(b, rows, combine)?;
-    let parts = gather_rows(b, part, groups);
+    let flat = b.reshape(x, &[ty.elements()]);
+    let zero = b.scalar(ty.dtype, 0);
+    let padded = b.pad(flat, zero, &[0], &[size * aligned_length(ty.elements().div_ceil(size), ty.dtype)]);
+    let rows = split_rows(b, padded, 0, size);
+    let parts = if is_sum {
+        b.infer(sum(true), &[rows])
+    } else {
+        let part = reduce_scatter(b, rows, combine, groups)?;
+        gather_rows(b, part, groups)
+    };
     let whole = join_rows(b, parts, 0);
     let flat = b.slice(whole, &[0], &[ty.elements()]);
     Ok(b.reshape(flat, &ty.shape))
