@@ -103,3 +103,15 @@ def test_an_all_gather_is_one_kernel_on_each_device():
     x = random((4, 1001), np.int8)
     counts = count_sharded(mesh_of(ALIKE, x=4), mapped(lambda x: lax.all_gather(x, "x")), (x,), (P("x"),))
     assert (counts["launches"], counts["peer_bytes_received"]) == (1, 3 * 1001)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(1024, np.float32), (3, np.int8)])
+def test_a_ragged_all_to_all_moves_only_what_is_sent(width, dtype):
+    arguments, expected, moved = ragged_problem(4, width, dtype)
+    for targets in (ALIKE, MIXED):
+        assert_close(
+            run_sharded(mesh_of(targets, x=4), mapped(ragged), arguments, (P("x"),) * 6), expected, tolerance=0
+        )
+    counts = count_sharded(mesh_of(ALIKE, x=4), mapped(ragged), arguments, (P("x"),) * 6)
+    # Each of three peers also tells of its two slices, in 32 bytes for each.
+    assert counts["peer_bytes_received"] == moved.max() + 3 * 2 * 32
