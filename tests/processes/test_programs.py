@@ -2,17 +2,19 @@
 
 import os
 import re
+import tempfile
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, random
+from harness import assert_close, random, run_on
 from jax import P, lax
 from jax.experimental import mesh_utils, multihost_utils
 from jax.experimental.layout import Format, Layout
 from jax.sharding import Mesh, NamedSharding
+from meshes import ragged, ragged_problem
 from processes.launch import launch, meet, rccl_calls, transport
 
 from pjrt_rocm import simulator
@@ -90,6 +92,34 @@ def check_collectives():
             assert_holds(result, wanted)
 
 
+def check_ragged():
+    mesh = Mesh(jax.devices(), "x")
+    arguments, expected, _ = ragged_problem(4, 7)
+    function = jax.jit(jax.shard_map(ragged, mesh=mesh, in_specs=P("x"), out_specs=P("x")))
+    assert_holds(function(*(spread(mesh, array, P("x")) for array in arguments)), expected, 0)
+
+
+def check_overlap():
+    """The gradients of the later layers cross between the processes while those of the earlier ones are computed."""
+
+    def loss(weights, x):
+        for weight in weights:
+            x = jnp.tanh(x @ weight)
+        return x.mean(0).sum()
+
+    mesh = Mesh(jax.devices(), "x")
+    weights, x = [random((288, 288), seed=seed) / 17 for seed in range(3)], random((8, 288))
+    arguments = [spread(mesh, weight, P()) for weight in weights], spread(mesh, x, P("x"))
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PJRT_ROCM_DUMP", folder)
+        gradients = jax.jit(jax.grad(loss), out_shardings=NamedSharding(mesh, P()))(*arguments)
+        schedules = [path.read_text() for path in Path(folder).glob("*/*.schedule")]
+    assert len(schedules) == 3
+    assert all(re.search(r"(?s)start #0 all_reduce.*dot_general.*done #0", schedule) for schedule in schedules)
+    expected = run_on(jax.local_devices(backend="cpu")[0], jax.grad(loss), weights, x)
+    jax.tree.map(assert_holds, gradients, jax.device_get(expected))
+
+
 def check_jit_and_pmap(number):
     mesh = Mesh(jax.devices(), "x")
     a, b = random((32, 256), jnp.bfloat16), random((256, 32), jnp.bfloat16)
@@ -133,6 +163,8 @@ def everything(number):
     assert "libucp" not in Path("/proc/self/maps").read_text()
     signals = caught_signals()
     check_collectives()
+    check_ragged()
+    check_overlap()
     check_jit_and_pmap(number)
     check_device_put(number)
     assert ("libucp" in Path("/proc/self/maps").read_text()) == ("PJRT_ROCM_RCCL_LIBRARY" not in os.environ)

@@ -7,6 +7,7 @@ mod exchange;
 mod horizontal;
 mod link;
 mod liveness;
+mod overlap;
 
 use std::rc::Rc;
 
@@ -16,6 +17,10 @@ use target::Target;
 use crate::command::{Array, ArrayId, Arrays, Command};
 use crate::error::Error;
 use crate::plan::Plan;
+
+/// Exchanges that overlap kernels may add this part to a program's memory, or [`MIN_OVERLAP_BYTES`] if that is more.
+const OVERLAP_FRACTION: u64 = 8;
+const MIN_OVERLAP_BYTES: u64 = 16 << 20;
 
 /// A program for one target.
 pub struct Lowered {
@@ -60,9 +65,24 @@ pub fn lower(plan: &Plan, signature: &Signature, target: &Target) -> Result<Lowe
         results.push(array);
     }
     let commands = commands::of_plan(plan, &parameters, &results, &arrays, target);
-    let commands = horizontal::fuse(commands, &arrays);
+    let mut commands = horizontal::fuse(commands, &arrays);
     let result_ids: Vec<ArrayId> = results.iter().map(|result| result.id).collect();
     let assign = |commands: &[Command]| assign::assign(&arrays.storage(), liveness::analyse(commands, &result_ids));
-    let places = assign(&commands)?;
+    let mut places = assign(&commands)?;
+    if overlap::has_exchange(&commands) {
+        let fixed = parameters.iter().chain(&results).map(|array| arrays.bytes(array.id));
+        let budget =
+            (fixed.fold(places.temporary_bytes, u64::saturating_add) / OVERLAP_FRACTION).max(MIN_OVERLAP_BYTES);
+        // The pass counts live bytes, and the gaps between arrays come on top.
+        for allowance in [budget, budget / 2, 0] {
+            let spread = overlap::spread(&commands, &arrays, allowance);
+            if let Some(wider) = assign(&spread).ok().filter(|it| it.temporary_bytes <= places.temporary_bytes + budget)
+            {
+                commands = spread;
+                places = wider;
+                break;
+            }
+        }
+    }
     link::link(&commands, &places, arrays.finish(), target)
 }

@@ -3,6 +3,7 @@
 mod agree;
 mod combine;
 mod groups;
+mod hoist;
 
 use ir::{
     BinaryOp, Builder, Collective, CollectiveKind, DType, Exchange, Graph, Literal, Op, Region, Spmd, TensorType,
@@ -22,7 +23,7 @@ const ROW_ALIGNMENT: u64 = 16;
 
 /// A graph without any [`Spmd`] operation. Those about shardings must be trivial, as on one partition.
 pub(crate) fn expand(graph: &Graph, devices: &Devices) -> Result<Graph> {
-    rewrite(&combine::combine(graph)?, &mut |b, op, operands, types| {
+    rewrite(&hoist::hoist_reductions(&combine::combine(graph)?)?, &mut |b, op, operands, types| {
         let by_partitions = |b: &mut Builder, op| {
             let (device, partitions) = (b.infer(Op::DeviceIndex, &[]), b.scalar(DType::U32, devices.partitions));
             b.binary(op, device, partitions)
