@@ -63,7 +63,7 @@ lint: .venv/group-lint
 
 # STABLEHLO_TESTS names StableHLO's test programs, and JAX_TESTS the `tests` folder of a checkout of JAX.
 CONFORMANCE_TARGETS ?= gfx906,gfx942,gfx1030,gfx1151,gfx1201
-conformance: setup .venv/group-conformance judges
+conformance: setup test-packages .venv/group-conformance judges
 	$(if $(STABLEHLO_TESTS),,@echo "SKIPPED: StableHLO's test programs. Set STABLEHLO_TESTS to them.")
 	$(if $(JAX_TESTS),,@echo "SKIPPED: JAX's own tests. Set JAX_TESTS to their folder.")
 	status=0; export PJRT_ROCM_SANITIZE=strict XLA_PYTHON_CLIENT_ALLOCATOR=platform; \
@@ -72,6 +72,7 @@ conformance: setup .venv/group-conformance judges
 	for suite in algorithms.py harnesses.py libraries.py $(if $(JAX_TESTS),"jax_tests.py $(JAX_TESTS)"); do \
 		$(call gpus_or,gfx942) $(BIN)/python conformance/$$suite || status=1; \
 	done; \
+	$(if $(JAX_TESTS),$(BIN)/python conformance/jax_multiprocess.py $(JAX_TESTS) || status=1;) \
 	INEXACT_PROGRAMS=0..500 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/compiler/test_same_bits.py || status=1; \
 	RANDOM_PROGRAMS=0..2000 cargo test --release --locked --package=pjrt-rocm-random-programs || status=1; \
 	exit $$status
