@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, random
+from harness import IS_SIMULATED, assert_close, random
 from jax import P, lax
 from jax.sharding import NamedSharding
-from meshes import ALIKE, MIXED, check_sharded, mesh_of
+from meshes import ALIKE, MIXED, check_sharded, mesh_of, place
+
+from pjrt_rocm import simulator
 
 pytestmark = pytest.mark.once
 
@@ -60,8 +62,8 @@ def gather_and_apply(weights, batch):
 
 def products_beside(steps, kind):
     """For each exchange of a kind that overlaps anything, how many products run between its start and its end."""
-    starts = [(place, step.split()[1]) for place, step in enumerate(steps) if step.endswith(kind)]
-    return [steps[place : steps.index(f"done {ticket}")].count("product") for place, ticket in starts]
+    starts = [(position, step.split()[1]) for position, step in enumerate(steps) if step.endswith(kind)]
+    return [steps[position : steps.index(f"done {ticket}")].count("product") for position, ticket in starts]
 
 
 def test_gradients_are_reduced_while_the_backward_pass_goes_on(schedule_of):
@@ -103,3 +105,17 @@ def test_overlapped_programs_give_the_same_results(targets):
 
     mapped = jax.shard_map(repeatedly, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
     assert_close(jax.jit(mapped)(weights, batch), jax.jit(forward)(weights * 3, batch[0]))
+
+
+@pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulator")
+def test_a_failure_as_an_exchange_starts_ends_the_run_and_the_next_works():
+    mesh, x = mesh_of(ALIKE, x=4), random((4, 2**17))
+    local = jax.shard_map(lambda x: (lax.psum(x, "x"), jnp.cumsum(x > 0, 1)), in_specs=P("x"), out_specs=(P(), P("x")))
+    with jax.set_mesh(mesh):
+        function, shares = jax.jit(local), place(mesh, x, P("x"))
+        jax.block_until_ready(function(shares))
+        for name in ("hipStreamWaitEvent", "hipEventRecord", "hipModuleLaunchKernel"):
+            simulator.fail_next(name)
+            with pytest.raises(ValueError, match=name):
+                function(shares)
+        assert_close(function(shares), (x.sum(0, keepdims=True), np.cumsum(x > 0, 1, np.int32)))

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hip::process::delay_exit;
 use parking_lot::{Mutex, MutexGuard};
@@ -145,7 +145,11 @@ impl Link {
             error
         };
         condemn(Error::Peer(cause.clone()));
+        let alarmed = Instant::now();
         let verdict = self.confer(&cause, matches!(error, Error::Stalled(_)), on_devices.is_some());
+        if verdict.is_err() && on_devices.is_some() {
+            std::thread::sleep(ROLL_CALL.saturating_sub(alarmed.elapsed()));
+        }
         let verdict =
             verdict.unwrap_or_else(|why| if why.to_string() == cause { cause } else { format!("{cause}; {why}") });
         let error = condemn(Error::Peer(format!("{verdict}. No more programs can run on {self} together")));

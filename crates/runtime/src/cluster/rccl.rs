@@ -182,6 +182,7 @@ impl Transport for Rccl {
 }
 
 /// RCCL's kernels on the collective queues.
+#[derive(Clone)]
 struct Kernels {
     communicator: Arc<Communicator>,
     /// For each device, the work before them and the work up to their end.
@@ -222,5 +223,9 @@ impl Announcement for Headers {
     fn headers(&mut self) -> Vec<Header> {
         let headers = self.inbox.bytes().as_chunks().0;
         self.ranks.iter().map(|&rank| headers[rank]).collect()
+    }
+
+    fn on_devices(&self) -> Option<Box<dyn Flight>> {
+        Some(Box::new(self.kernels.clone()))
     }
 }

@@ -71,13 +71,18 @@ impl<'a> Session<'a> {
         *turn += 1;
         let key = super::hash(&(link.ids(), *turn));
         let mut wait = link.wait(name);
-        let announcement =
-            transport.announce(link, key, &intent.to_header(), &mut wait).map_err(|error| link.fail(&error, name))?;
+        let shared_name = Arc::from(name);
+        let announced = transport.announce(link, key, &intent.to_header(), &mut wait).and_then(|announcement| {
+            // This thread may wait for a whole device, as a free does, before it next polls.
+            announcement.on_devices().map(|flight| link.watch(flight, &shared_name)).transpose()?;
+            Ok(announcement)
+        });
+        let announcement = announced.map_err(|error| link.fail(&error, name))?;
         Ok(Self {
             link,
             transport,
             ids,
-            name: name.into(),
+            name: shared_name,
             key,
             state: State::Announced(announcement),
             intents: Vec::new(),

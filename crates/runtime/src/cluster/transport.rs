@@ -36,6 +36,11 @@ pub trait Flight: Send {
 pub trait Announcement: Flight {
     /// The header of each process, in their order, once it is done.
     fn headers(&mut self) -> Vec<Header>;
+
+    /// Its part that waits for peers on the devices, if it has one.
+    fn on_devices(&self) -> Option<Box<dyn Flight>> {
+        None
+    }
 }
 
 /// The processes of a link make the same calls in the same order, as far as each takes part. `wait` is for a call that
