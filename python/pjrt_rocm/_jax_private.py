@@ -8,9 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import cache_key, callback, config, dispatch, sharding_impls, xla_bridge
+from jax._src.cudnn import fused_attention_stablehlo
 from jax._src.export import _export
 from jax._src.interpreters import mlir
+from jax._src.lax import lax
 from jax._src.lib import _profiler, gpu_rnn, xla_client
+from jax._src.nn import functions
 from jax.extend.core import Primitive
 
 from pjrt_rocm import _callbacks
@@ -107,6 +110,16 @@ def reserve_nothing_for_rnns() -> None:
     """
     if gpu_rnn._cuda_rnn is None:
         vars(gpu_rnn)["compute_rnn_workspace_reserve_space_sizes"] = lambda *sizes: (0, 0)
+
+
+def stand_in_for_cudnn(attention: Callable[..., Any]) -> None:
+    """Answers `jax.nn.dot_product_attention(implementation="cudnn")`, unless NVIDIA's plugin is there to."""
+    if vars(fused_attention_stablehlo)["cuda_versions"] is None:
+        vars(functions)["cudnn_dot_product_attention"] = attention
+
+
+def dense_ragged_dot(*operands: Any, **params: Any) -> Any:
+    return lax._ragged_dot_general_impl(*operands, **params)
 
 
 def generic_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:

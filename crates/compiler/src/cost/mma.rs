@@ -14,6 +14,8 @@ use crate::scalar::storage;
 const EXPOSED_READ_AHEAD: f64 = 0.1;
 const EXPOSED_DIRECT: f64 = 0.25;
 const EXPOSED_STAGED: f64 = 0.5;
+/// Of loops that wait for the cache alike, the one that reads less from LDS is a little faster.
+const TIE_BREAK: f64 = 0.02;
 /// What a workgroup loses that has a compute unit to itself, and whose waves therefore all load, or all multiply, at once.
 const LOCKSTEP_LOSS: f64 = 0.15;
 /// What each stage costs, for the cache that its LDS could have been and for its share of filling the pipeline.
@@ -236,7 +238,7 @@ impl Work {
         let from_cache = loaded / target.cache_rate();
         let direct = if reads_ahead { EXPOSED_READ_AHEAD } else { EXPOSED_DIRECT };
         let exposed = direct + (EXPOSED_STAGED - direct) * self.staged_bytes / loaded.max(1.0);
-        (self.arithmetic + self.prologue + exposed * (in_lds + from_cache)).max(in_lds).max(from_cache)
+        (self.arithmetic + self.prologue + exposed * (in_lds + from_cache)).max(in_lds).max(from_cache + TIE_BREAK * in_lds)
     }
 }
 
