@@ -1,4 +1,4 @@
-"""`ragged_dot` and `ragged_dot_general` with their gradients: the CPU backend's results, for one dense product's work."""
+"""`ragged_dot` and `ragged_dot_general` with gradients: the CPU backend's results, for one dense product's work."""
 
 import jax
 import jax.numpy as jnp

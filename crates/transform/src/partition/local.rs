@@ -115,8 +115,8 @@ impl<'a> Partitioner<'a> {
         let planned = Sharding::new(self.planned(value).dims);
         let source = match self.held(value) {
             None => self.remake(self.graph.def(value), &wanted),
-            Some(held) if *held != wanted && self.is_masked_broadcast(value) => {
-                self.remake(self.graph.def(value), &wanted)
+            Some(held) if *held != wanted && wanted.unreduced.is_empty() && self.is_masked_broadcast(value) => {
+                Tile { value: self.expand(value, &wanted), sharding: wanted.clone() }
             }
             // Terms are summed once, however many shardings are wanted of their sum.
             Some(held) if !held.unreduced.is_empty() && wanted.unreduced.is_empty() && wanted != planned => {
@@ -127,13 +127,6 @@ impl<'a> Partitioner<'a> {
         let local = self.mesh.reshard(source, self.graph.ty(value), &wanted);
         self.tiles[value].push(Tile { value: local, sharding: wanted });
         local
-    }
-
-    /// Whether an array only chooses among ones that are made anew for each reader, as a ragged product's operand does.
-    /// What those are made from is smaller to move.
-    fn is_masked_broadcast(&self, value: Value) -> bool {
-        let node = self.graph.def(value);
-        node.op == Op::Select && node.operands.iter().all(|&operand| self.held(operand).is_none())
     }
 
     fn sink(&mut self, node: &Node) -> Vec<Tile> {

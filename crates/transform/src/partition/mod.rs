@@ -7,6 +7,7 @@ mod compute;
 mod control;
 mod factors;
 mod local;
+mod masked;
 mod neutral;
 mod propagate;
 mod realign;
