@@ -219,6 +219,15 @@ pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
         if request.portable { client.local_devices.clone() } else { client.assigned(&request, request.size())? };
     let targets = Vec::from_iter(devices.iter().map(|device| device.description.target.clone()));
     let source = read_program(args.program)?;
+    if pipeline::autotunes_by_environment() {
+        if client.cluster.is_some() {
+            return Err(invalid!(
+                "PJRT_ROCM_AUTOTUNE cannot be used with several processes, which must all make the same choices. Tune in \
+                 one process, and give its table to all with PJRT_ROCM_TUNING"
+            ));
+        }
+        crate::compile::autotune(&client.runtime, &source, &targets, &request)?;
+    }
     let compiled = unless_forked(|| pipeline::compile(source, &targets, options))?;
     args.executable = LoadedExecutable::new(client, compiled.into(), options, &devices)?.into_raw();
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use executable::Executable;
+use executable::{Executable, Source};
 use runtime::{Device, Program, Runtime};
 use target::DeviceTarget;
 
@@ -27,4 +27,20 @@ pub fn load(
         Ok(unless_forked(|| pipeline::compile_variant(executable, &device.compile_target()))?)
     };
     Ok(Program::load(runtime, executable, devices, Some(Box::new(compiler)))?)
+}
+
+/// Tunes a program's kernels on one device of each of these targets.
+pub fn autotune(
+    runtime: &Runtime,
+    source: &Source,
+    targets: &[DeviceTarget],
+    request: &pipeline::Request,
+) -> Result<()> {
+    let is_mixed = request.size() > 1 && pipeline::differ(targets);
+    for target in pipeline::distinct(targets) {
+        let Some(device) = runtime.devices().iter().find(|device| device.compile_target() == *target) else { continue };
+        let time = |executables| runtime::time(runtime, device, executables).map_err(|why| why.to_string());
+        unless_forked(|| pipeline::autotune(source, target, is_mixed, request, &time))?;
+    }
+    Ok(())
 }

@@ -14,7 +14,9 @@ pub const PLATFORM: &str = "rocm";
 /// JAX looks for `rocm` in this, and hashes it into its cache keys, so it names whatever changes the generated code.
 pub static PLATFORM_VERSION: LazyLock<String> = LazyLock::new(|| {
     let mode = if pipeline::deterministic_by_environment() { " (deterministic)" } else { "" };
-    format!("pjrt-rocm {}{mode}", env!("CARGO_PKG_VERSION"))
+    let autotuned = if pipeline::autotunes_by_environment() { " (autotuned)" } else { "" };
+    let table = pipeline::tuning_fingerprint().map_or(String::new(), |hash| format!(" (tuning table {hash:016x})"));
+    format!("pjrt-rocm {}{mode}{autotuned}{table}", env!("CARGO_PKG_VERSION"))
 });
 
 static ATTRIBUTES: LazyLock<Shared<Attributes>> = LazyLock::new(|| {

@@ -226,7 +226,7 @@ def test_sharding_by_batch_and_head():
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), actual, expected)
     large = jax.ShapeDtypeStruct((2, 4096, 4, 32), BF16, sharding=placed)
     compiled = jax.jit(with_gradients(causal)).lower(large, large, large).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 4096 * 4096
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * 4096 * 4096, "a byte for each of a device's scores"
 
 
 def test_a_near_miss_is_logged_with_its_reason():

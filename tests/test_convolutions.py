@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import WAVE_SIZES, check, count, on, random
+from harness import WAVE_SIZES, check, count, isolated, on, random
 from jax import lax
 
 CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
@@ -85,3 +85,17 @@ def test_a_large_transposed_convolution_skips_the_holes(device, taps, dilation, 
         return spread(lax.pad(x, 0.0, [(0, 0, gaps.get(letter, 1) - 1) for letter in layout[0]]), w, lhs_dilation=None)
 
     assert count(spread, x, w)["matrix_instructions"] <= 0.6 * count(with_holes, x, w)["matrix_instructions"]
+
+
+@pytest.mark.once
+@isolated("gfx1036")
+def test_a_depthwise_convolution_that_fills_the_device_shares_its_loads():
+    (device,) = jax.devices("rocm")
+    x, w = whole((2, 24, 24, 32)), whole((3, 3, 1, 32))
+    numbers = ("NHWC", "HWIO", "NHWC")
+
+    def depthwise(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, numbers, 32)
+
+    check(depthwise, x, w, device=device, tolerance=0)
+    assert count(depthwise, x, w, device=device)["global_bytes_read"] < 9 * x.nbytes

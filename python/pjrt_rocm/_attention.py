@@ -1,5 +1,6 @@
 """What `jax.nn.dot_product_attention` asks of cuDNN, in plain operations, which our compiler fuses like any others."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,7 +22,8 @@ def as_cudnn(
     return_residual: bool,
 ) -> Any:
     """cuDNN's window counts the query's own position, and its residual has the heads before the queries."""
-    result: Any = jax.nn.dot_product_attention(  # type: ignore[call-overload]
+    attention: Callable[..., Any] = jax.nn.dot_product_attention
+    result = attention(
         query,
         key,
         value,

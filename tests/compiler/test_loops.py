@@ -202,7 +202,7 @@ def test_recurrence_whose_weights_are_large_shares_them_among_rows():
 
 def test_host_loop_tests_its_condition_in_the_last_kernel_of_a_turn():
     def relax(u, limit):
-        return lax.while_loop(lambda s: s[0] < limit, lambda s: (s[0] + 1, s[1] + s[1].T), (0, u))
+        return lax.while_loop(lambda s: s[0] != limit, lambda s: (s[0] + 1, s[1] + s[1].T), (0, u))
 
     u = random((160, 160))
     for turns in (0, 3):
@@ -232,3 +232,14 @@ def test_counter_that_wraps_is_not_counted():
 def test_branches_that_pass_on_and_exchange_their_arguments(index):
     branches = [lambda a, b: (b, a), lambda a, b: (a.at[3].add(1), b), lambda a, b: (a * b, a)]
     check(lambda i, a, b: lax.switch(i, branches, a + 1, b), np.int32(index), random(5000), random(5000, seed=1))
+
+
+@isolated()
+def test_a_loop_up_to_a_bound_that_is_data_waits_once_for_several_iterations():
+    def smooth(x, trips):
+        return lax.fori_loop(0, trips, lambda i, x: jnp.roll(x, 1) * 0.5 + x.mean() + i, x)
+
+    for trips in (-1, 0, 7, 8, 27):
+        arguments = random(1 << 16), np.int32(trips)
+        check(smooth, *arguments, tolerance=1e-4)
+    assert count(smooth, *arguments)["host_waits"] <= 27 // 8 + 27 % 8 + 4

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import check, random
+from harness import WAVE_SIZES, check, on, random
 from jax import lax
 
 PROGRAMS = {
@@ -55,3 +55,13 @@ def test_dynamic_starts_are_clamped(start, length, x64):
 @pytest.mark.parametrize(("shape", "order"), TRANSPOSES)
 def test_transposes(dtype, shape, order):
     check(lambda x: x.transpose(order), random(shape, dtype))
+
+
+@on(*WAVE_SIZES)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((2, 131, 195), jnp.bfloat16), ((1, 192, 129), np.float32), ((1, 129, 130), np.bool_), ((3, 700, 3), np.uint8)],
+)
+def test_transposes_of_odd_extents(device, shape, dtype):
+    check(lambda x: x.transpose(0, 2, 1), random(shape, dtype), tolerance=0)
+    check(lambda x: (x + 0.5).astype(np.float16).mT, random(shape, dtype).mT, tolerance=0)

@@ -118,3 +118,8 @@ def test_windows(window, strides, padding, base, dilation):
 
     kinds = [(-np.inf, lax.max), (0.0, lax.add)]
     check(pool, random((11, 13)))
+
+
+def test_rows_that_lie_in_short_runs(device):
+    x = random((2, 24, 24, 12, 10), np.int32)
+    check(lambda x: (x.sum((1, 2, 4)), x.max((0, 1, 2, 4)), jax.nn.standardize(x * 1.0, (1, 2, 4))), x)

@@ -190,3 +190,15 @@ def test_doctor_explains_an_old_jax(tmp_path):
 def test_doctor_explains_a_missing_library_and_driver():
     text = command("doctor", simulate=None, PJRT_ROCM_HIP_LIBRARY="/no/such.so", status=1).stdout
     assert all(words in text for words in ("HIP library: not found", "/no/such.so", "PJRT_ROCM_SIMULATE", "/dev/kfd"))
+
+
+def test_bench_gives_each_time_beside_its_estimate():
+    report = json.loads(command("bench", "--json", "--size", 32, "--device", 1, simulate="gfx906,gfx942").stdout)
+    (device,) = report["devices"]
+    measured = {each["name"]: each for each in device["measurements"]}
+    assert (report["simulated"], device["index"]) == (True, 1)
+    assert {"launch", "bandwidth", "gemm bf16"} <= set(measured)
+    assert measured["attention bf16"]["kernels"][0].startswith("attention")
+    assert all(each["microseconds"] > 0 and each["estimated_microseconds"] > 0 for each in measured.values())
+    assert "say nothing of any GPU" in command("bench", "--size", 16).stdout
+    assert "no usable device 5" in command("bench", "--device", 5, status=1).stderr

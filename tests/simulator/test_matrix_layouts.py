@@ -77,6 +77,33 @@ def test_a_product_by_triton(triton, gpu, target, dtype, instruction):
     problems.assert_product(a, b, c)
 
 
+PACKED_DOTS = {"float16": ("fdot2", "v_dot2c?_f32_f16"), "int8": ("sdot4", "v_dot4c?_i32_i8")}
+
+
+@pytest.mark.parametrize("target", ["gfx906", "gfx1030"])
+@pytest.mark.parametrize("dtype", PACKED_DOTS)
+def test_a_product_of_packed_dots_by_triton(triton, gpu, target, dtype):
+    a, b, c = problems.factors(dtype, 48, 48, 144)
+    constants = {"TILE": 32, "DEPTH": 16, "PRECISION": "ieee"}
+    assert re.search(
+        PACKED_DOTS[dtype][1], triton.run(gpu, target, "matmul", (2, 2), [a, b, c, 48, 48, 144], constants)
+    )
+    problems.assert_product(a, b, c)
+
+
+@pytest.mark.parametrize("target", ["gfx950"])
+@pytest.mark.parametrize(
+    ("buffers", "copy"), [(True, r"buffer_load_dwordx4 .* lds"), (False, "global_load_lds_dwordx4")]
+)
+def test_copies_to_lds_and_transposing_reads_by_triton(triton, gpu, target, buffers, copy):
+    a, b, c = problems.factors("bfloat16", 144, 208, 272)
+    arguments, constants = [a, b, c, 144, 208, 272], {"TILE": 128, "DEPTH": 64, "PRECISION": "ieee"}
+    assembly = triton.run(gpu, target, "matmul", (2, 2), arguments, constants, buffers=buffers, num_stages=2)
+    assert re.search(copy, assembly)
+    assert "ds_read_b64_tr_b16" in assembly
+    problems.assert_product(a, b, c)
+
+
 def test_every_instruction_of_our_compiler_is_among_them():
     def essence(name):
         return re.sub(r"^(amdgcn|v)|[._]", "", re.sub(r"(\.v\d+\w+)+$", "", name)).removesuffix("1k")
@@ -84,7 +111,8 @@ def test_every_instruction_of_our_compiler_is_among_them():
     table = Path(__file__).parents[2] / "crates/target/src/matrix.rs"
     emitted = set(map(essence, re.findall(r'"(amdgcn\.[\w.]+)"', table.read_text())))
     assert len(emitted) > 10
-    assert emitted <= {essence(instruction) for _, _, instruction in CASES}
+    packed = {intrinsic for intrinsic, _ in PACKED_DOTS.values()}
+    assert emitted <= {essence(instruction) for _, _, instruction in CASES} | packed
 
 
 def scaled_factor(chance, name):

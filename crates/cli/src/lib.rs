@@ -1,6 +1,7 @@
 //! The `pjrt-rocm` command.
 #![forbid(unsafe_code)]
 
+mod bench;
 mod compile;
 mod doctor;
 mod files;
@@ -37,6 +38,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Run an executable on arrays from .npy files.
     Run(run::Arguments),
+    /// Measure each device, beside what the compiler expects of it.
+    Bench(bench::Arguments),
 }
 
 /// What the Python that started the command knows.
@@ -84,6 +87,7 @@ fn dispatch(command: Command, surroundings: &str, out: &mut dyn Write) -> Result
         Command::Doctor(arguments) => doctor::main(&arguments, &surroundings, out),
         Command::Compile(arguments) => compile::main(&arguments),
         Command::Inspect(arguments) => inspect::main(&arguments, out),
+        Command::Bench(arguments) => bench::main(&arguments, &surroundings, out),
         Command::Run(arguments) => run::main(&arguments, &surroundings, out),
     }
 }

@@ -65,6 +65,12 @@ fn choose<'a>(runtime: &'a Runtime, compiled: &Executable, number: Option<u32>) 
             .find(|device| device.best_variant(&compiled.variants).is_some())
             .unwrap_or(&devices[0]));
     };
+    numbered(runtime, number)
+}
+
+/// The device that `doctor` shows with this number.
+pub fn numbered(runtime: &Runtime, number: u32) -> Result<&Device> {
+    let devices = runtime.devices();
     let usable = Vec::from_iter(devices.iter().map(Device::to_string)).join("; ");
     let found = devices.iter().find(|device| device.id() == number);
     found.ok_or_else(|| anyhow!("there is no usable device {number}, only {usable}"))

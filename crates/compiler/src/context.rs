@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use target::Target;
@@ -20,11 +22,29 @@ pub struct Options {
     /// Takes this candidate for every kernel, counted round and round, in place of the best. Tests check with it that
     /// all candidates give right results.
     pub candidate: Option<usize>,
+    pub tuning: Arc<Tuning>,
+    /// How many of its best candidates each costly kernel that `tuning` lacks puts up for a trial.
+    pub rivals: usize,
+}
+
+/// Measured choices: for each [kind of GPU](gpu_key), and each problem in its text form, that of a configuration.
+pub type Tuning = BTreeMap<String, BTreeMap<String, String>>;
+
+pub fn gpu_key(target: &Target) -> String {
+    format!("{} with {} compute units", target.name, target.compute_units)
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { replicas: 1, partitions: 1, mixed: false, deterministic: false, candidate: None }
+        Self {
+            replicas: 1,
+            partitions: 1,
+            mixed: false,
+            deterministic: false,
+            candidate: None,
+            tuning: Arc::default(),
+            rivals: 0,
+        }
     }
 }
 

@@ -22,12 +22,12 @@ mod schedule;
 mod signature;
 
 use context::CompileContext;
-pub use context::Options;
+pub use context::{Options, Tuning, gpu_key};
 pub use error::Error;
 use executable::Signature;
 use ir::{Graph, Module};
 pub use plan::Plan;
-pub use schedule::Lowered;
+pub use schedule::{Lowered, Trial, trials};
 use target::Target;
 
 /// One device's share of a program, before any target is chosen.

@@ -30,6 +30,10 @@ pub enum Error {
     StaleSource,
     #[error("the executable does not carry its source program")]
     NoSource,
+    #[error(
+        "cannot use the tuning table {path:?}: {source}. Mend or delete it, or set PJRT_ROCM_TUNING to another file"
+    )]
+    Table { path: std::path::PathBuf, source: std::io::Error },
     #[error("{0}")]
     Unavailable(String),
     #[error("pjrt-rocm panicked: {0}{REPORT}")]
@@ -59,7 +63,9 @@ impl Error {
             | Error::UnknownTarget(_)
             | Error::Import(_)
             | Error::Compiler(_) => PJRT_Error_Code_INVALID_ARGUMENT,
-            Error::StaleSource | Error::NoSource | Error::Unavailable(_) => PJRT_Error_Code_FAILED_PRECONDITION,
+            Error::StaleSource | Error::NoSource | Error::Table { .. } | Error::Unavailable(_) => {
+                PJRT_Error_Code_FAILED_PRECONDITION
+            }
             Error::Llvm(_) | Error::Panic(_) => PJRT_Error_Code_INTERNAL,
         }
     }

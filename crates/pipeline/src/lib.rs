@@ -3,10 +3,12 @@
 //! The code generator's threads do not survive a fork, so a forked child must not call in here.
 #![forbid(unsafe_code)]
 
+mod autotune;
 mod cost;
 mod dump;
 mod error;
 mod request;
+mod table;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,11 +17,13 @@ use std::time::Instant;
 use executable::{Executable, Signature, Source, Variant};
 use target::{DeviceTarget, Target, TargetId};
 
+pub use autotune::autotune;
 pub use cost::Cost;
 use dump::Dump;
 pub use dump::is_text_output;
 pub use error::{Error, Result};
-pub use request::{Request, deterministic_by_environment, is_on};
+pub use request::{Request, autotunes_by_environment, deterministic_by_environment, is_on};
+pub use table::fingerprint as tuning_fingerprint;
 
 /// The readers and passes recurse, and a caller's thread may have little stack. Only what is touched is committed.
 const STACK_BYTES: usize = 512 << 20;
@@ -27,14 +31,14 @@ const STACK_BYTES: usize = 512 << 20;
 /// Compiles one variant for each distinct target. `options` is a serialized `CompileOptionsProto`, or empty.
 pub fn compile(source: Source, targets: &[DeviceTarget], options: &[u8]) -> Result<Executable> {
     let request = Request::decode(options)?;
-    let settings = request.compiler_options(request.size() > 1 && differ(targets));
+    let settings = request.compiler_options(request.size() > 1 && differ(targets))?;
     let (signature, variants) = on_big_stack(|| build(&source, targets, &settings))?;
     Ok(Executable { signature, variants, source: Some(source), options: options.to_vec() })
 }
 
 /// Writes into `folder` all that a dump holds up to the LLVM IR, and generates no code.
 pub fn write_text(source: &Source, targets: &[DeviceTarget], folder: &Path) -> Result<()> {
-    let options = Request::decode(&[])?.compiler_options(false);
+    let options = Request::decode(&[])?.compiler_options(false)?;
     on_big_stack(|| {
         let mut dump = Dump::into_folder(folder)?;
         let program = prepare(source, &options, &mut dump)?;
@@ -66,6 +70,12 @@ pub fn cost(executable: &Executable, variant: &Variant) -> Result<Cost> {
     reread(executable, |module, options| {
         Ok(Cost::of(compiler::Program::new(module, options)?.graph(), &variant.schedule.steps))
     })
+}
+
+/// The configuration of each fusion of a program for one device, and the nanoseconds that it is expected to take.
+pub fn estimates(source: &Source, device: &DeviceTarget) -> Result<Vec<(String, f64)>> {
+    let options = Request::decode(&[])?.compiler_options(false)?;
+    on_big_stack(|| Ok(prepare(source, &options, &mut Dump::Off)?.plan(&describe(device)?)?.estimates()))
 }
 
 /// The program of one device as StableHLO text: partitioned and simplified, but not yet fused.
@@ -105,7 +115,8 @@ fn on_big_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     })
 }
 
-fn differ(targets: &[DeviceTarget]) -> bool {
+/// Whether a mesh of these GPUs is mixed.
+pub fn differ(targets: &[DeviceTarget]) -> bool {
     targets.iter().any(|target| target.id != targets[0].id)
 }
 
@@ -124,12 +135,12 @@ fn describe(device: &DeviceTarget) -> Result<Target> {
 
 /// What an executable was compiled from.
 fn original(executable: &Executable) -> Result<(&Source, compiler::Options)> {
-    let options = Request::decode(&executable.options)?.compiler_options(is_for_mixed_mesh(executable));
+    let options = Request::decode(&executable.options)?.compiler_options(is_for_mixed_mesh(executable))?;
     Ok((executable.source.as_ref().ok_or(Error::NoSource)?, options))
 }
 
 /// One GPU for each target ID. The code is shared, so it is planned for the one with the fewest compute units.
-fn distinct(targets: &[DeviceTarget]) -> Vec<&DeviceTarget> {
+pub fn distinct(targets: &[DeviceTarget]) -> Vec<&DeviceTarget> {
     let mut found: Vec<&DeviceTarget> = Vec::new();
     for device in targets {
         match found.iter_mut().find(|known| known.id == device.id) {
@@ -174,6 +185,7 @@ fn build(source: &Source, targets: &[DeviceTarget], options: &compiler::Options)
     let name = &program.signature().name;
     let mut variants = Vec::new();
     for device in distinct(targets) {
+        table::warn_if_foreign(&options.tuning, &compiler::gpu_key(&describe(device)?));
         let target = device.id.to_string();
         let start = Instant::now();
         let compiler::Lowered { schedule, kernels, .. } = lower(&program, device, &dump)?;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use pjrt_sys::proto::{CompileOptions, DeviceAssignment, Message, OptionOverride};
 
-use crate::{Error, Result};
+use crate::{Error, Result, table};
 
 /// XLA's names for the switch, which `jax.jit(compiler_options=...)` takes.
 const DETERMINISTIC: [&str; 2] = ["xla_gpu_deterministic_ops", "xla_gpu_exclude_nondeterministic_ops"];
@@ -23,6 +23,11 @@ pub struct Request {
 /// Whether `PJRT_ROCM_DETERMINISTIC` is on.
 pub fn deterministic_by_environment() -> bool {
     std::env::var("PJRT_ROCM_DETERMINISTIC").is_ok_and(|value| is_on(&value))
+}
+
+/// Whether `PJRT_ROCM_AUTOTUNE` is on.
+pub fn autotunes_by_environment() -> bool {
+    std::env::var("PJRT_ROCM_AUTOTUNE").is_ok_and(|value| is_on(&value))
 }
 
 /// Whether `PJRT_ROCM_VERIFY` is on.
@@ -67,9 +72,16 @@ impl Request {
         Ok(Self { replicas, partitions, devices, portable: options.portable, deterministic })
     }
 
-    pub(crate) fn compiler_options(&self, mixed: bool) -> compiler::Options {
+    pub(crate) fn compiler_options(&self, mixed: bool) -> Result<compiler::Options> {
         let Self { replicas, partitions, deterministic, .. } = *self;
-        compiler::Options { replicas, partitions, mixed, deterministic, candidate: None }
+        Ok(compiler::Options {
+            replicas,
+            partitions,
+            mixed,
+            deterministic,
+            tuning: table::current()?,
+            ..Default::default()
+        })
     }
 
     /// The number of devices that one run takes.

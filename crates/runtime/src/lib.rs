@@ -18,6 +18,7 @@ mod profiler;
 mod program;
 mod queue;
 mod run;
+mod timing;
 mod transfer;
 mod watcher;
 
@@ -31,4 +32,5 @@ pub use platform::{Options, Runtime, Skipped};
 pub use profiler::Profile;
 pub use program::{Compiler, Program};
 pub use run::{HostChannels, Outcome, RunOptions, Share};
+pub use timing::time;
 pub use transfer::{HostArray, host_span};

@@ -13,6 +13,9 @@ const MIN_FOR_LONG_CODE: u64 = 1 << 14;
 const LONG_CODE: u64 = 200;
 /// The fewest elements for which the order in which a transposed array is read matters.
 const MIN_FOR_TILES: u64 = 1 << 10;
+/// The side of a tile that is turned over in LDS, and the longest extent that a thread turns over whole.
+const STAGED_SIDE: u64 = 64;
+const MAX_WHOLE_SIDE: u64 = 5;
 /// What a thread spends on finding its place, and how many times over a transposed array is fetched without tiles.
 const THREAD_INSTRUCTIONS: f64 = 12.0;
 const STRIDED_TRAFFIC: f64 = 4.0;
@@ -31,6 +34,8 @@ pub struct ElementwiseProblem {
     pub bytes: u64,
     /// The elements as `[batch, rows, columns]`, if a large array is read along the rows.
     pub transposed: Option<[u64; 3]>,
+    /// Whether that is the only large array that is read, and there is one output.
+    pub only_transposes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +45,11 @@ pub enum ElementwiseConfig {
         vector: u64,
     },
     Tiled(TransposeConfig),
+    /// Square tiles of `[batch, rows, columns]` are computed down their columns, and written along their rows from LDS.
+    Staged {
+        shape: [u64; 3],
+        side: u64,
+    },
 }
 
 /// Each thread turns a small block over in its registers, and each wave covers whole sectors in both directions.
@@ -76,7 +86,14 @@ impl ElementwiseProblem {
     /// Writing an array that is made from nothing, which is not worth wide stores unless it is large.
     pub fn fill(elements: u64, element_bytes: u64) -> Self {
         let max_vector = if elements < MIN_FOR_LONG_CODE { 1 } else { VECTOR_BYTES / element_bytes };
-        Self { elements, max_vector, instructions: 0, bytes: elements * element_bytes, transposed: None }
+        Self {
+            elements,
+            max_vector,
+            instructions: 0,
+            bytes: elements * element_bytes,
+            transposed: None,
+            only_transposes: false,
+        }
     }
 
     fn linear(&self) -> ElementwiseConfig {
@@ -87,7 +104,10 @@ impl ElementwiseProblem {
 
     fn tiled(&self, shape: [u64; 3]) -> ElementwiseConfig {
         let is_long = self.instructions > LONG_CODE / 2;
-        let side = |extent: u64| 1 << extent.trailing_zeros().min(self.max_vector.min(4).trailing_zeros());
+        let side = |extent: u64| match extent {
+            ..=MAX_WHOLE_SIDE => extent,
+            _ => 1 << extent.trailing_zeros().min(self.max_vector.min(4).trailing_zeros()),
+        };
         let block = if is_long { [1, 1] } else { [side(shape[1]), side(shape[2])] };
         let columns = shape[2] / block[1];
         let fitting = [shape[1] / block[0], columns].map(u64::next_power_of_two);
@@ -103,6 +123,16 @@ impl ElementwiseProblem {
             blocks: if has_many { (4 / (block[0] * block[1])).max(1) } else { 1 },
         })
     }
+
+    /// Odd extents leave a thread's blocks so small that a wave would touch many sectors for little of each.
+    fn staged(&self, shape: [u64; 3]) -> Option<ElementwiseConfig> {
+        let [_, rows, columns] = shape;
+        let is_odd = rows % 2 == 1 || columns % 2 == 1;
+        let is_large = rows.min(columns) >= 2 * STAGED_SIDE && self.elements >= MIN_FOR_LONG_CODE;
+        let is_light = self.instructions <= LONG_CODE / 4 && self.max_vector >= 4;
+        (self.only_transposes && is_odd && is_large && is_light)
+            .then_some(ElementwiseConfig::Staged { shape, side: STAGED_SIDE })
+    }
 }
 
 impl Problem for ElementwiseProblem {
@@ -110,7 +140,9 @@ impl Problem for ElementwiseProblem {
 
     fn candidates(&self, _: &Target) -> Vec<ElementwiseConfig> {
         let mut all = match self.transposed {
-            Some(shape) if self.elements >= MIN_FOR_TILES => vec![self.tiled(shape), self.linear()],
+            Some(shape) if self.elements >= MIN_FOR_TILES => {
+                self.staged(shape).into_iter().chain([self.tiled(shape), self.linear()]).collect()
+            }
             _ => vec![self.linear()],
         };
         all.push(ElementwiseConfig::Linear { vector: 1 });
@@ -123,6 +155,9 @@ impl Problem for ElementwiseProblem {
             ElementwiseConfig::Linear { vector } => {
                 let traffic = if self.transposed.is_some() { STRIDED_TRAFFIC } else { 1.0 };
                 (self.elements.div_ceil(*vector), *vector, traffic)
+            }
+            ElementwiseConfig::Staged { shape: [batch, rows, columns], side } => {
+                (batch * rows.div_ceil(*side) * columns.div_ceil(*side) * THREADS, side * side / THREADS, 1.0)
             }
             ElementwiseConfig::Tiled(tiles) => {
                 (tiles.grid().iter().product::<u64>() * THREADS, tiles.block[0] * tiles.block[1] * tiles.blocks, 1.0)
@@ -137,6 +172,7 @@ impl fmt::Display for ElementwiseConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Linear { vector } => write!(f, "elementwise vector={vector}"),
+            Self::Staged { side, .. } => write!(f, "transpose lds_tile={side}x{side}"),
             Self::Tiled(TransposeConfig { block: [rows, columns], threads: [batch, down, across], blocks, .. }) => {
                 write!(f, "transpose block={rows}x{columns} threads={batch}x{down}x{across} blocks={blocks}")
             }

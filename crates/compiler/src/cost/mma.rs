@@ -238,7 +238,9 @@ impl Work {
         let from_cache = loaded / target.cache_rate();
         let direct = if reads_ahead { EXPOSED_READ_AHEAD } else { EXPOSED_DIRECT };
         let exposed = direct + (EXPOSED_STAGED - direct) * self.staged_bytes / loaded.max(1.0);
-        (self.arithmetic + self.prologue + exposed * (in_lds + from_cache)).max(in_lds).max(from_cache + TIE_BREAK * in_lds)
+        (self.arithmetic + self.prologue + exposed * (in_lds + from_cache))
+            .max(in_lds)
+            .max(from_cache + TIE_BREAK * in_lds)
     }
 }
 

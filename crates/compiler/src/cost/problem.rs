@@ -5,10 +5,12 @@ use std::fmt;
 use target::Target;
 
 use super::Machine;
-use crate::context::CompileContext;
+use crate::context::{CompileContext, gpu_key};
 
 /// How many times faster than the rule of thumb another candidate has to be estimated, for the estimate to be believed.
 const MIN_ADVANTAGE: f64 = 1.5;
+/// In the time of fewer launches than this, a trial would measure the host.
+const MIN_LAUNCH_TIMES: f64 = 4.0;
 /// The independent instructions that a thread usually has at hand.
 const INSTRUCTION_PARALLELISM: f64 = 2.0;
 
@@ -43,14 +45,43 @@ pub trait Problem {
                 candidates.swap_remove(number % candidates.len())
             }
         };
-        Choice { estimate: self.estimate(context.target, &config), config }
+        Choice::new(self.estimate(context.target, &config), config)
     }
 }
 
 /// A problem whose kernels take much of a program's time, and that has many candidates.
-pub trait Costly: Problem<Config: Clone + 'static> + fmt::Debug {
+pub trait Costly: Problem<Config: Clone + fmt::Display + 'static> + fmt::Debug {
     fn choose_once(&self, context: CompileContext) -> Choice<Self::Config> {
-        context.memo.remembered(format!("{self:?}"), || self.choose(context))
+        let problem = format!("{self:?}");
+        context.memo.remembered(problem.clone(), || {
+            self.measured(context, &problem).unwrap_or_else(|| {
+                let choice = self.choose(context);
+                let is_contested =
+                    context.options.rivals > 0 && choice.estimate >= MIN_LAUNCH_TIMES * context.target.launch_time();
+                Choice { contest: is_contested.then(|| self.contest(context, problem)), ..choice }
+            })
+        })
+    }
+
+    /// What the tuning table says. It can only name one of the candidates, so no table gives a wrong result.
+    fn measured(&self, context: CompileContext, problem: &str) -> Option<Choice<Self::Config>> {
+        let wanted = context.options.tuning.get(&gpu_key(context.target))?.get(problem)?;
+        let Some(config) = self.candidates(context.target).into_iter().find(|config| config.to_string() == *wanted)
+        else {
+            tracing::warn!(
+                "the tuning table names {wanted:?}, which is no candidate for its kernel; the estimate decides"
+            );
+            return None;
+        };
+        Some(Choice::new(self.estimate(context.target, &config), config))
+    }
+
+    fn contest(&self, context: CompileContext, problem: String) -> Contest<Self::Config> {
+        let numbered = self.candidates(context.target).into_iter().enumerate();
+        let mut ranked =
+            Vec::from_iter(numbered.map(|(number, config)| (self.rank(context.target, number, &config), config)));
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Contest { problem, rivals: ranked.into_iter().take(context.options.rivals).map(|(_, config)| config).collect() }
     }
 }
 
@@ -58,11 +89,26 @@ pub trait Costly: Problem<Config: Clone + 'static> + fmt::Debug {
 pub struct Choice<Config> {
     pub config: Config,
     pub estimate: f64,
+    pub contest: Option<Contest<Config>>,
+}
+
+/// The candidates that are worth timing, the estimate's choice first.
+#[derive(Clone, Debug)]
+pub struct Contest<Config> {
+    pub problem: String,
+    pub rivals: Vec<Config>,
 }
 
 impl<Config> Choice<Config> {
-    pub fn map<Other>(self, wrap: impl FnOnce(Config) -> Other) -> Choice<Other> {
-        Choice { config: wrap(self.config), estimate: self.estimate }
+    pub fn new(estimate: f64, config: Config) -> Self {
+        Self { config, estimate, contest: None }
+    }
+
+    pub fn map<Other>(self, wrap: impl Fn(Config) -> Other) -> Choice<Other> {
+        let contest = self
+            .contest
+            .map(|Contest { problem, rivals }| Contest { problem, rivals: rivals.into_iter().map(&wrap).collect() });
+        Choice { config: wrap(self.config), estimate: self.estimate, contest }
     }
 }
 

@@ -128,7 +128,9 @@ impl ReductionProblem {
         };
         // Stores want whole sectors at once. Loads find in the cache what a neighbouring load brought.
         let vectors = self.length / if self.is_stored { alone.vector(self.length) } else { max_vector };
-        let wanted = (self.length * width).div_ceil(share.max(max_vector * width)).max(vectors.min(8 / spacing));
+        // A group with many idle threads would cost more than that saves.
+        let coalescing = (vectors * 3 / 4 + 1).min(vectors).min(8 / spacing);
+        let wanted = (self.length * width).div_ceil(share.max(max_vector * width)).max(coalescing);
         // With rows to spare, a smaller group in a loop spends less on combining.
         let threads = match target.fills_device(groups * THREADS / spacing) && !self.is_reread {
             true => THREADS,

@@ -22,6 +22,9 @@ const MIN_FOR_ONE_PASS: u64 = 1 << 17;
 /// The most rows that one group goes through to sum down its columns, and the longest such row.
 const MAX_ROWS_ACROSS: u64 = 32;
 const MAX_COLUMNS_ACROSS: u64 = 8192;
+/// A line of the cache, and the fewest shorter runs of a row that are worth a second launch.
+const LINE_BYTES: u64 = 128;
+const MIN_RUNS: u64 = 256;
 /// The most nodes that are searched to learn what a term is made of.
 const MAX_TERM_NODES: usize = 256;
 
@@ -32,6 +35,17 @@ pub fn reduces_pointwise(graph: &Graph, node: &Node) -> bool {
         || length <= SHORT_OF_BROADCASTS
             && domain.rows() >= MANY_RESULTS
             && ReductionTerms::of(graph, node).are_broadcast
+}
+
+/// Whether a large reduction's long rows lie in short runs along the last dimension, between those of other rows. A
+/// group would then use a part of each line of memory that it loads.
+pub fn has_short_runs(graph: &Graph, node: &Node) -> bool {
+    let (Op::Reduce { dims, .. }, input) = (&node.op, graph.ty(node.operands[0])) else { return false };
+    let [.., between, run] = input.shape[..] else { return false };
+    let last = input.rank() - 1;
+    let is_interleaved = dims.contains(&last) && !dims.contains(&(last - 1)) && between > 1 && run > 1;
+    let runs = ReductionDomain::of(graph, node).1 / run.max(1);
+    is_interleaved && run * input.dtype.bytes() < LINE_BYTES && runs >= MIN_RUNS && input.elements() >= MIN_FOR_ONE_PASS
 }
 
 /// Whether a kernel over these rows can also reduce `rows` of them, of `length` elements, to one.

@@ -7,6 +7,7 @@ use super::output::{Output, store_elements};
 use super::{EmitContext, KernelBuilder};
 use crate::command::Array;
 use crate::context::THREADS;
+use crate::generate::At;
 use crate::plan::{ElementwiseConfig, TransposeConfig};
 
 /// Computes the outputs of a fusion, which all have this many elements.
@@ -34,6 +35,7 @@ fn launch(cx: &EmitContext, outputs: &[Output], elements: u64, config: &Elementw
     match config {
         ElementwiseConfig::Linear { vector } => in_order(cx, elements, *vector, write),
         ElementwiseConfig::Tiled(config) => in_tiles(cx, config, write),
+        &ElementwiseConfig::Staged { shape, side } => through_lds(cx, &outputs[0], shape, side),
     }
 }
 
@@ -74,5 +76,36 @@ fn in_tiles(cx: &EmitContext, config: &TransposeConfig, write: impl Fn(&KernelBu
                 });
             });
         });
+    });
+}
+
+/// Neighbouring threads compute neighbours down a column of a tile, and write neighbours along a row.
+fn through_lds(cx: &EmitContext, output: &Output, [batch, rows, columns]: [u64; 3], side: u64) {
+    let grid = [batch, rows.div_ceil(side), columns.div_ceil(side)];
+    let dtype = cx.graph.dtype(output.value);
+    // With one more bank in each line, a wave meets no bank twice either way.
+    let pitch = side + (4 / dtype.bytes()).max(1);
+    cx.launch(grid.iter().product(), THREADS as u32, |k| {
+        let tile = k.shared_elements(dtype, side * pitch);
+        let corner = delinearize(&k.workgroup(), &grid);
+        let lane = k.thread() % side;
+        let lines = (0..side).step_by((THREADS / side) as usize).map(|first| k.thread() / side + first);
+        // The last tile each way is moved back inside. Where two overlap, only the earlier one writes.
+        let [top, left] =
+            [(1, rows), (2, columns)].map(|(dim, extent)| k.min_index(&corner[dim] * side, extent - side));
+        let at = |row: &Index, column: &Index| {
+            let position = (&corner[0] * rows + &top + row) * columns + &left + column;
+            At::position(k, k.bool(true), &position, cx.graph.shape(output.value))
+        };
+        let computed = Vec::from_iter(lines.clone().map(|column| k.element(output.value, &at(&lane, &column))));
+        for (column, element) in lines.clone().zip(computed) {
+            tile.store(k, column * pitch + &lane, element);
+        }
+        k.barrier();
+        let is_own_column = k.not(k.less(&left + &lane, &corner[2] * side));
+        for row in lines {
+            let is_own = k.and(is_own_column, k.not(k.less(&top + &row, &corner[1] * side)));
+            output.store_if(k, is_own, output.position(k, &at(&row, &lane)), tile.load(k, &lane * pitch + &row));
+        }
     });
 }

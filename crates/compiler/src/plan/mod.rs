@@ -31,7 +31,7 @@ pub struct Plan {
 
 /// How a fusion runs.
 pub enum Action {
-    Kernels(Choice<Config>),
+    Kernels(Box<Choice<Config>>),
     /// The host queues every iteration without waiting. If the counter `is_idle`, the body leaves it alone.
     Repeat {
         counter: Counter,
@@ -78,11 +78,33 @@ impl Plan {
         for fusion in list {
             let action = match fusion.kind {
                 FusionKind::Host => host_action(&graph, graph.node(fusion.node), context)?,
-                _ => Action::Kernels(problems::choose(&graph, &fusion, &stored, context)),
+                _ => Action::Kernels(problems::choose(&graph, &fusion, &stored, context).into()),
             };
             fusions.push((fusion, action));
         }
         Ok(Plan { graph, excess, stored, fills, fusions })
+    }
+
+    /// Every fusion that has kernels, with the plan that it is in: this one, or that of a loop or a branch.
+    pub(crate) fn choices(&self) -> Vec<(&Plan, &Fusion, &Choice<Config>)> {
+        let mut found = Vec::new();
+        for (fusion, action) in &self.fusions {
+            match action {
+                Action::Kernels(choice) => found.push((self, fusion, &**choice)),
+                Action::Repeat { body, .. } => found.extend(body.choices()),
+                Action::While { condition, body, .. } => {
+                    found.extend([condition, body].into_iter().flat_map(|plan| plan.choices()))
+                }
+                Action::Case(branches) => found.extend(branches.iter().flat_map(Plan::choices)),
+                Action::Host => {}
+            }
+        }
+        found
+    }
+
+    /// Each fusion's configuration in its text form, and the nanoseconds that one run of it is expected to take.
+    pub fn estimates(&self) -> Vec<(String, f64)> {
+        self.choices().into_iter().map(|(_, _, choice)| (choice.config.to_string(), choice.estimate)).collect()
     }
 }
 

@@ -81,7 +81,7 @@ impl Described<'_> {
 
     fn elementwise(&self, elements: u64) -> ElementwiseProblem {
         let large = self.fusion.reads.iter().filter(|read| self.graph.ty(read.value).elements() >= elements / 2);
-        let mut digits = large.filter_map(|read| read.contiguous_digit(Symbol::Position));
+        let mut digits = large.clone().filter_map(|read| read.contiguous_digit(Symbol::Position));
         let crosswise = digits.find(|digit| digit.stride > 1 && elements.is_multiple_of(digit.stride * digit.count));
         ElementwiseProblem {
             elements,
@@ -89,6 +89,7 @@ impl Described<'_> {
             instructions: self.fusion.instructions,
             bytes: self.bytes(elements),
             transposed: crosswise.map(|rows| [elements / (rows.stride * rows.count), rows.count, rows.stride]),
+            only_transposes: large.count() == 1 && self.outputs.len() == 1 && self.fusion.placing.is_empty(),
         }
     }
 
@@ -305,13 +306,14 @@ impl Described<'_> {
                 instructions: self.fusion.instructions,
                 bytes: 2 * part.bytes(),
                 transposed: None,
+                only_transposes: false,
             };
             let choice = problem.choose(self.context);
             parts.push((number, choice.config));
             estimates.push(choice.estimate);
         }
         let estimate = horizontal::shared_time(self.context.target, &estimates, 2 * self.result(0).bytes());
-        Choice { config: Config::Concatenate(parts), estimate }
+        Choice::new(estimate, Config::Concatenate(parts))
     }
 
     fn sort(&self, dim: usize, less: &Graph) -> Choice<Config> {

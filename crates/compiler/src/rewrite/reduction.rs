@@ -4,7 +4,7 @@ use ir::{BinaryOp, DType, Dims, Node, Op, Region, Shape, UnaryOp, Value, Values}
 
 use super::Rewriter;
 use crate::analysis::{ReductionDomain, may_repeat};
-use crate::cost::split_reduction::{piece_length, reduces_pointwise};
+use crate::cost::split_reduction::{has_short_runs, piece_length, reduces_pointwise};
 
 pub fn rewrite(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Values> {
     let Op::Reduce { dims, combine } = &node.op else { unreachable!("not a reduction") };
@@ -19,6 +19,7 @@ pub fn rewrite(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Valu
     match combine.as_binary() {
         Some(op @ (BinaryOp::Add | BinaryOp::Multiply)) if is_narrow => Some(widen(x, op, operands, dims)),
         _ if !may_repeat(x, combine, initial) => Some(set_initial_aside(x, combine, operands, dims)),
+        _ if has_short_runs(x.old, node) => Some(outer_first(x, combine, operands, dims)),
         _ => {
             let piece = piece_length(x.context.target, x.old, node, |domain, length| x.reduces(domain, length))?;
             Some(split(x, node, operands, piece))
@@ -83,6 +84,17 @@ fn set_initial_aside(x: &mut Rewriter, combine: &Region, operands: &[Value], dim
     let all = [&[present], inputs, &[absent], initial].concat();
     let totals = x.infer_many(Op::Reduce { dims: dims.clone(), combine: flagged }, &all);
     x.infer_many(Op::Reduce { dims: Dims::new(), combine: combine.clone() }, &[&totals[1..], initial].concat())
+}
+
+/// Reduces the longest of the other dimensions, which is a sum down whole lines of memory, and then the rest.
+fn outer_first(x: &mut Rewriter, combine: &Region, operands: &[Value], dims: &Dims) -> Values {
+    let (inputs, initial) = operands.split_at(operands.len() / 2);
+    let shape = x.shape(inputs[0]);
+    let outer = dims.iter().copied().filter(|&dim| dim + 1 < shape.len());
+    let first = outer.max_by_key(|&dim| shape[dim]).expect("a row has several runs");
+    let partial = x.infer_many(Op::Reduce { dims: [first][..].into(), combine: combine.clone() }, operands);
+    let rest = dims.iter().filter(|&&dim| dim != first).map(|&dim| dim - usize::from(dim > first)).collect();
+    x.infer_many(Op::Reduce { dims: rest, combine: combine.clone() }, &[&partial[..], initial].concat())
 }
 
 /// Reduces pieces of each row, and then their results.

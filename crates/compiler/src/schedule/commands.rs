@@ -50,6 +50,25 @@ pub fn of_plan(plan: &Plan, parameters: &[Array], results: &[Array], arrays: &Ar
     lowering.commands
 }
 
+/// The commands of some of a plan's fusions, which find what else they read in `inputs`.
+pub fn of_fusions(
+    plan: &Plan,
+    fusions: &[(&Fusion, &Config)],
+    inputs: &[(Value, Array)],
+    arrays: &Arrays,
+    target: &Target,
+) -> Vec<Command> {
+    let mut lowering =
+        Lowering { plan, graph: &plan.graph, target, arrays, stored: SecondaryMap::new(), commands: Vec::new() };
+    for &(value, array) in inputs {
+        lowering.stored[value] = Some(array);
+    }
+    for &(fusion, config) in fusions {
+        lowering.kernels(fusion, config);
+    }
+    lowering.commands
+}
+
 impl Lowering<'_> {
     fn temporary(&self, value: Value) -> Array {
         self.arrays.temporary(self.graph.dtype(value), self.graph.ty(value).elements())

@@ -8,11 +8,13 @@ mod horizontal;
 mod link;
 mod liveness;
 mod overlap;
+mod trial;
 
 use std::rc::Rc;
 
 use executable::{Base, Schedule, Signature};
 use target::Target;
+pub use trial::{Trial, trials};
 
 use crate::command::{Array, ArrayId, Arrays, Command};
 use crate::error::Error;

@@ -25,7 +25,7 @@ const ROW_TILES: [(u32, u32); 10] =
 const COLUMN_TILES: [u32; 4] = [128, 64, 32, 16];
 const MAX_SCORES_PER_LANE: u32 = 64;
 /// The slices of the values that workgroups may take, each computing the scores again, where all would not fit.
-const VALUE_SLICES: [u32; 3] = [1, 2, 4];
+const VALUE_SLICES: [u32; 4] = [1, 2, 4, 8];
 /// A lane's registers for addresses and fragments, and for what it knows of each of its rows besides the extras.
 const SPARE_REGISTERS: u32 = 40;
 /// What a greedy scheduler takes besides, with a second copy of the scores.

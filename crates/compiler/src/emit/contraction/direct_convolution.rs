@@ -15,13 +15,18 @@ pub fn emit(cx: &EmitContext, config: &DirectConvolutionConfig) {
     let result = cx.graph.ty(cx.node.results[0]);
     let destination = Destination::new(cx, config.accumulator, config.split_k);
     let threads = config.threads_in_grid(result.elements());
-    let vectors = result.elements() / config.vector;
+    let vectors = result.elements() / config.vector / config.rows;
     cx.launch(threads.div_ceil(config.threads.into()), config.threads, |k| {
         k.when(k.less(k.global_thread(), threads), || {
             let thread = k.index(k.value(k.global_thread()), 0, threads as i64 - 1);
             let split = &thread / vectors;
             let first = &thread % vectors * config.vector;
-            let results: Vec<_> = (0..config.vector).map(|i| delinearize(&(&first + i), &result.shape)).collect();
+            let first = match config.rows {
+                1 => first,
+                rows => &first / config.row * (rows * config.row) + &first % config.row,
+            };
+            let offsets = (0..config.rows).flat_map(|row| (0..config.vector).map(move |i| row * config.row + i));
+            let results: Vec<_> = offsets.map(|offset| delinearize(&(&first + offset), &result.shape)).collect();
             let sums = accumulate(k, config, &contraction, &split, &results);
             for (coordinates, sum) in results.iter().zip(sums) {
                 destination.write(k, k.bool(true), &split, coordinates, k.get(sum));
