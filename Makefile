@@ -87,18 +87,21 @@ bench-simulator: setup test-packages .venv/group-tools
 # Checks the workloads, then times them on what the machine has: an AMD GPU, or the rig on an NVIDIA one.
 bench: setup
 	$(call gpus_or,gfx942) $(BIN)/python benchmarks/measure.py --check
+	$(call gpus_or,gfx942) $(BIN)/python benchmarks/measure.py --check --models
 	@if $(BIN)/python -c 'import pjrt_rocm; exit(not pjrt_rocm.has_gpu())'; then \
-		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/times.json; \
+		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/times.json && \
+		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/models.json --models; \
 	elif nvidia-smi >/dev/null 2>&1; then \
-		$(MAKE) --no-print-directory .venv-rig/created && benchmarks/rig/compare.sh .venv-rig/bin/python; \
+		$(MAKE) --no-print-directory .venv-rig/created && benchmarks/rig/compare.sh .venv-rig/bin/python && \
+		benchmarks/rig/compare.sh .venv-rig/bin/python --models && .venv-rig/bin/python benchmarks/ceilings.py; \
 	else \
 		echo "SKIPPED: the timings, which need a GPU. \`make bench-code\` measures the AMD code without one."; \
 	fi
 
 bench-code: setup .venv/group-tools
 	status=0; \
-	for script in registers traffic against_triton against_iree; do \
-		PJRT_ROCM_SIMULATE=gfx942 JAX_PLATFORMS=rocm $(BIN)/python benchmarks/$$script.py || status=1; \
+	for script in registers.py "registers.py --models" traffic.py against_triton.py against_iree.py; do \
+		PJRT_ROCM_SIMULATE=gfx942 JAX_PLATFORMS=rocm $(BIN)/python benchmarks/$$script || status=1; \
 	done; \
 	exit $$status
 
@@ -108,7 +111,7 @@ replay: setup
 
 .venv-rig/created:
 	$(NEWER_PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet 'jax[cuda13]'
+	$(@D)/bin/pip install --quiet 'jax[cuda13]' torch
 	touch $@
 
 bindings:

@@ -29,3 +29,11 @@ def inspect(program: bytes, targets: Sequence[str]) -> list[dict[str, Any]]:
         subprocess.run([*COMMAND, *arguments], check=True, stdout=subprocess.DEVNULL)
         report = subprocess.run([*COMMAND, "inspect", "--json", str(output)], check=True, stdout=subprocess.PIPE)
     return list(json.loads(report.stdout)["targets"])
+
+
+def fusions(program: bytes, target: str) -> str:
+    """The plan's text, which has each kernel's configuration."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["compile", "-", "--arch", target, "--emit", "text", "-o", folder]
+        subprocess.run([*COMMAND, *arguments], input=program, check=True)
+        return Path(folder, f"{target}.fusions").read_text()
