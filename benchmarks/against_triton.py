@@ -51,19 +51,19 @@ def attention(q, k, v, out, SIDE: tl.constexpr, M: tl.constexpr, N: tl.constexpr
 
 
 def overhead(assembly: str) -> float:
-    """The other instructions for each matrix operation, in the innermost loop that multiplies most."""
+    """The other instructions for each matrix operation, in the innermost loop that multiplies."""
     lines = [line.split(";")[0].strip() for line in assembly.splitlines()]
     labels = {line[:-1]: number for number, line in enumerate(lines) if line.endswith(":")}
     branches = [(number, line) for number, line in enumerate(lines) if line.startswith(("s_cbranch", "s_branch"))]
-    loops = []
+    loops = {}
     for end, branch in branches:
-        body = [
-            line for line in lines[labels.get(branch.split()[-1], end) : end + 1] if re.match(r"[a-z]\w+( |$)", line)
-        ]
+        start = labels.get(branch.split()[-1], end)
+        body = [line for line in lines[start : end + 1] if re.match(r"[a-z]\w+( |$)", line)]
         sizes = [math.prod(map(int, match.groups())) for match in map(MATRIX_INSTRUCTION.match, body) if match]
-        loops.append((sum(sizes), len(sizes) - len(body)))
-    products, fewer = max(loops)
-    return -fewer * OPERATION / products
+        if sizes:
+            loops[start, end] = sum(sizes), len(body) - len(sizes)
+    products, others = loops[min(loops, key=lambda loop: loop[1] - loop[0])]
+    return others * OPERATION / products
 
 
 def triton_overhead(kernel: Any, constants: dict[str, int], target: GPUTarget, waves: int) -> float:

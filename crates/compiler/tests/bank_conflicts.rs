@@ -55,6 +55,7 @@ fn phases(target: &Target, bytes: i64, reads: bool) -> (i64, Vec<Vec<i64>>) {
         [0, 32].into_iter().flat_map(|half| groups.iter().map(move |starts| lanes(half, starts))).collect()
     };
     match target.family {
+        _ if reads && bytes == 8 && target.name == "gfx950" => (64, vec![(0..32).collect(), (32..64).collect()]),
         _ if reads && target.name == "gfx950" => (64, by_fours(&[&[0, 12, 20, 24], &[4, 8, 16, 28]])),
         Family::Gfx9 if reads => (32, by_fours(&[&[0, 20], &[4, 16], &[8, 28], &[12, 24]])),
         _ => {
@@ -75,7 +76,9 @@ fn no_access_to_lds_has_a_bank_conflict() {
                 // A constant moves all lanes alike.
                 let mut seen = HashSet::new();
                 accesses.retain(|(access, _, reads)| seen.insert((access.index.variable_part(), *reads)));
-                assert!(accesses.iter().any(|access| access.2) && accesses.iter().any(|access| !access.2));
+                // A copy straight to LDS writes neighbouring chunks.
+                assert!(accesses.iter().any(|access| access.2));
+                assert!(target.copies_to_lds || accesses.iter().any(|access| !access.2));
                 for (access, bytes, reads) in accesses {
                     let (banks, phases) = phases(target, bytes, reads);
                     for lanes in phases {

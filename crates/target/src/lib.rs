@@ -101,6 +101,8 @@ pub struct Target {
     pub gflops: u32,
     /// Whether a lane can load 16 bytes straight into LDS.
     pub copies_to_lds: bool,
+    /// Whether one instruction rounds `f32` to `bf16`.
+    pub rounds_to_bf16: bool,
     pub float_atomics: FloatAtomics,
     pub fp8: Option<Fp8>,
     pub matrix: &'static [MatrixInstruction],

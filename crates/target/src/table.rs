@@ -42,6 +42,7 @@ const GCN5: Target = Target {
     bandwidth: 484,
     gflops: 12_300,
     copies_to_lds: false,
+    rounds_to_bf16: false,
     float_atomics: NO_ATOMICS,
     fp8: None,
     matrix: &[],
@@ -73,6 +74,7 @@ const CDNA4: Target = Target {
     lds_bytes: 160 * KIB,
     compute_unit: ComputeUnit { lds_bytes_per_cycle: 256, ..CDNA_UNIT },
     copies_to_lds: true,
+    rounds_to_bf16: true,
     fp8: Some(Fp8::Ocp),
     matrix: matrix::CDNA4,
     ..CDNA3
@@ -119,6 +121,7 @@ const HOPPER: Target = Target {
     wave_size: 32,
     lds_bytes: 226 * KIB,
     copies_to_lds: true,
+    rounds_to_bf16: true,
     fp8: Some(Fp8::Ocp),
     float_atomics: ALL_ATOMICS,
     compute_unit: ComputeUnit { max_threads: 2048, flops_per_cycle: 256, ..GCN_UNIT },

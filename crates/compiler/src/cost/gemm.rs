@@ -34,6 +34,9 @@ const MAX_TILE_GROUP: u64 = 8;
 const MAX_RAGGED_ROWS: u32 = 128;
 /// What giving one result is charged, in instructions.
 const EPILOGUE_INSTRUCTIONS: f64 = 8.0;
+/// An epilogue that moves more bytes than this for each result goes through them in batches.
+const MAX_UNBATCHED_BYTES: f64 = 10.0;
+const EPILOGUE_BATCH: u32 = 16;
 /// The iterations and the accumulator from which a faster loop is worth twice the code.
 const MIN_UNROLLED_ITERATIONS: u64 = 32;
 const MIN_UNROLLED_AREA: u32 = 128 * 128;
@@ -110,6 +113,8 @@ pub struct GemmConfig {
     pub loads: [TileLoad; 2],
     /// How the results pass through LDS, if they do.
     pub drain: Option<Drain>,
+    /// The most results of a lane whose epilogues may run interleaved, if all of them would take too many registers.
+    pub epilogue_batch: Option<u32>,
     /// Where along the problem's N the ranges end that each get code of their own, if there are several.
     pub piece_ends: Vec<u64>,
 }
@@ -165,6 +170,9 @@ impl fmt::Display for GemmConfig {
         write!(f, " interleave={}x{}", self.loads[0].interleave, self.loads[1].interleave)?;
         if let Some(drain) = self.drain {
             write!(f, " drain={}", drain.rows)?;
+        }
+        if let Some(results) = self.epilogue_batch {
+            write!(f, " epilogue_batch={results}")?;
         }
         if !self.piece_ends.is_empty() {
             write!(f, " pieces={}", self.piece_ends.len())?;
@@ -359,6 +367,8 @@ impl GemmProblem {
                 swap_operands: self.is_result_transposed,
                 innermost: self.contiguous_dims,
                 loads,
+                epilogue_batch: (target.schedules_greedily() && !drains && self.epilogue.1 > MAX_UNBATCHED_BYTES)
+                    .then_some(EPILOGUE_BATCH),
                 piece_ends: self.piece_ends.clone(),
                 drain: drains.then(|| product.drain(self.result.bytes() as u32, stages * stage_bytes(product))),
             };

@@ -11,6 +11,8 @@ use crate::analysis::ReductionDomain;
 const MAX_RESIDENT: u64 = 32;
 /// The instructions beyond which a row is not written out element by element.
 const MAX_UNROLLED_INSTRUCTIONS: u64 = 6000;
+/// Roughly how many of an element's instructions keep one more value alive.
+const INSTRUCTIONS_PER_REGISTER: u64 = 16;
 /// The accesses that a thread has in flight in a loop over a long row.
 const LOOP_VECTORS: u64 = 4;
 /// The instructions in one step of combining across lanes, for each word.
@@ -35,6 +37,7 @@ pub struct ReductionProblem {
     pub max_vector: u64,
     /// For one element.
     pub instructions: u64,
+    pub reads: u64,
     pub bytes: u64,
 }
 
@@ -101,6 +104,14 @@ impl ReductionProblem {
             true => MAX_RESIDENT,
             false => MAX_RESIDENT / 2,
         };
+        let mut unrolled = (MAX_UNROLLED_INSTRUCTIONS / self.instructions.max(1)).min(resident);
+        let mut max_vector = if inner == 1 { self.max_vector } else { 1 };
+        // Such a scheduler starts the loads and the long computations of all the elements at once.
+        if target.schedules_greedily() && !self.is_reread && threads >= MAX_THREADS {
+            let registers = u64::from(target.register_limit(threads as u32)) / 2;
+            unrolled = unrolled.min(registers / (self.reads + self.instructions / INSTRUCTIONS_PER_REGISTER).max(1));
+            max_vector = max_vector.min(1 << unrolled.max(1).ilog2());
+        }
         ReductionConfig {
             group_size,
             spacing,
@@ -108,8 +119,8 @@ impl ReductionProblem {
             groups,
             width,
             iterations: self.rows_across,
-            max_vector: if inner == 1 { self.max_vector } else { 1 },
-            unrolled: (MAX_UNROLLED_INSTRUCTIONS / self.instructions.max(1)).min(resident) / width,
+            max_vector,
+            unrolled: unrolled / width,
         }
     }
 

@@ -110,6 +110,8 @@ impl Described<'_> {
             is_stored: self.outputs.iter().any(|ty| ty.elements() == elements),
             is_broadcast: self.arrays().all(|ty| ty.elements() <= elements / 8),
             max_vector: self.max_vector(elements),
+            reads: self.fusion.reads.iter().filter(|read| self.graph.ty(read.value).elements() > domain.rows()).count()
+                as u64,
             instructions: self.fusion.instructions,
             bytes: self.bytes(elements),
         }

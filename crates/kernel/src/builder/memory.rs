@@ -122,6 +122,11 @@ impl Builder {
         self.push(Stmt::Barrier);
     }
 
+    /// Keeps the code generator from moving instructions across this place.
+    pub fn pin(&self) {
+        self.push(Stmt::Pin);
+    }
+
     /// Starts the loads of `fetch`, runs `meanwhile` as they travel, and only then does the arithmetic of `fetch`.
     pub fn overlap<T>(&self, fetch: impl FnOnce() -> T, meanwhile: impl FnOnce()) -> T {
         let length = || self.state.borrow().open.last().map_or(0, |(_, block)| block.len());

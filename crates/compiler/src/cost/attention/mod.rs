@@ -30,6 +30,8 @@ const VALUE_SLICES: [u32; 4] = [1, 2, 4, 8];
 const SPARE_REGISTERS: u32 = 40;
 /// What a greedy scheduler takes besides, with a second copy of the scores.
 const SLACK_REGISTERS: u32 = 24;
+/// The same for the second form of an iteration, in which the mask is computed.
+const MASK_REGISTERS: u32 = 28;
 const REGISTERS_PER_ROW: u32 = 3;
 /// What a softmax adds for each score and for each row of a lane.
 const SOFTMAX_INSTRUCTIONS: u32 = 6;
@@ -244,7 +246,8 @@ impl AttentionProblem {
                 }
                 let resources = self.resources(&config);
                 let scores = config.tile[0] * config.tile[1] / resources.threads * config.heads.len() as u32;
-                let slack = if target.schedules_greedily() { SLACK_REGISTERS + scores } else { 0 };
+                let masking = if self.has_mask { MASK_REGISTERS.min(scores) } else { 0 };
+                let slack = if target.schedules_greedily() { SLACK_REGISTERS + scores + masking } else { 0 };
                 let fits = resources.registers <= MAX_REGISTERS
                     && resources.registers + slack <= target.register_limit(resources.threads);
                 if (stages < 3 || is_direct) && fits && target.occupancy(resources) > 0 {

@@ -1,5 +1,6 @@
 //! The tiled GEMM. A convolution is the same kernel, whose left operand is windows on the image.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use ir::{Op, Ragged};
@@ -162,9 +163,14 @@ impl GemmWorkgroup<'_, '_> {
         let Self { k, config, contraction, sizes, operands, ref place } = *self;
         let window = Window::new(place.origin.each_ref(), operands.map(|operand| sizes.free(operand)));
         let [rows, columns] = operands.map(GemmDim::free);
+        let written = Cell::new(0u32);
         let write = |mask: Val, [row, column]: &[Index; 2], sum: Val| {
             let counters = contraction.counters(&[(GemmDim::Batch, &place.batch), (rows, row), (columns, column)]);
             destination.write(k, mask, &place.split, &contraction.result_coordinates(&counters), sum);
+            written.set(written.get() + 1);
+            if config.epilogue_batch.is_some_and(|batch| written.get().is_multiple_of(batch)) {
+                k.pin();
+            }
         };
         match config.drain {
             Some(drain) => accumulator.get(k).store_through_lds(k, pool, drain, &window, write),

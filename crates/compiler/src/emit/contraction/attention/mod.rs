@@ -11,7 +11,7 @@ use ir::{Attention, AttentionKind, DType};
 use kernel::{Index, Scalar, Val, delinearize};
 use live::LiveTiles;
 use operands::Operands;
-use softmax::{OnlineSoftmax, scale_rows, single};
+use softmax::{OnlineSoftmax, round_power, scale_rows, single};
 use tile::{Accumulator, Axis, Contiguity, Interleave, LdsPool, LdsShape, LdsTile, Operand, PLANE_BYTES};
 use tile::{PipelinedLoop, Tile, TileVar, Window};
 use weights::{Place, Weigher};
@@ -88,12 +88,14 @@ impl Workgroup<'_, '_> {
                 let (powers, decay) = softmax.update(k, &weights[0]);
                 for output in &outputs {
                     output.accumulator.set(k, &scale_rows(k, &output.accumulator.get(k), &decay));
-                    let one = single(k, 1.0);
-                    let weights = Tile::zip(
-                        [&powers, &weights[1]],
-                        |[x, factor]| if factor == one { x } else { k.mul(x, factor) },
-                    );
-                    self.add_values(&outputs, &[weights], stage);
+                    let to_operand = |[x, factor]: [Val; 2]| match factor == single(k, 1.0) {
+                        true if self.config.mma.operand == DType::BF16 && !k.cx.target.rounds_to_bf16 => {
+                            round_power(k, x)
+                        }
+                        true => self.to_operand(x),
+                        false => self.to_operand(k.mul(x, factor)),
+                    };
+                    self.add_values(&outputs, &[Tile::zip([&powers, &weights[1]], to_operand)], stage);
                 }
             });
         };
@@ -128,7 +130,8 @@ impl Workgroup<'_, '_> {
         let totals: Vec<TileVar> = (op.values..op.weights.results.len()).map(|_| TileVar::new(k, &zeros)).collect();
         let tiles = self.live_tiles();
         self.each_tile(&tiles, share_of(k, tiles.live.clone(), self.part, op.parts), |weights, stage| {
-            self.add_values(&outputs, weights, stage);
+            let operands = weights[..outputs.len()].iter().map(|tile| tile.map(|x| self.to_operand(x)));
+            self.add_values(&outputs, &Vec::from_iter(operands), stage);
             for (total, weights) in totals.iter().zip(&weights[op.values..]) {
                 let added = weights.reduce_registers(Axis::Column, |x, y| k.add(x, y));
                 total.set(k, &Tile::zip([&total.get(k), &added], |[x, y]| k.add(x, y)));
@@ -200,17 +203,19 @@ impl Workgroup<'_, '_> {
         (0..self.op.values).map(declare).collect()
     }
 
+    fn to_operand(&self, weight: Val) -> Val {
+        from_accumulator(self.k, weight, DType::F32, self.config.mma.operand).to_storage(self.k)[0]
+    }
+
     fn add_values(&self, outputs: &[WeightedSums], weights: &[Tile], stage: &Index) {
-        let Self { k, config, .. } = *self;
-        let to_operand = |weight| from_accumulator(k, weight, DType::F32, config.mma.operand).to_storage(k)[0];
-        let weights: Vec<Tile> = weights[..outputs.len()].iter().map(|tile| tile.map(to_operand)).collect();
-        for (output, weights) in outputs.iter().zip(&weights) {
+        let k = self.k;
+        for (output, weights) in outputs.iter().zip(weights) {
             output.weights.iter().for_each(|tile| tile.store(k, stage, weights));
         }
         if outputs.iter().any(|output| output.weights.is_some()) {
             k.barrier();
         }
-        for (number, (output, weights)) in outputs.iter().zip(&weights).enumerate() {
+        for (number, (output, weights)) in outputs.iter().zip(weights).enumerate() {
             let weights =
                 output.weights.as_ref().map_or(Operand::Registers(weights), |tile| tile.operand(stage, false));
             output.accumulator.mma(k, &[weights, self.operands.value(number, stage)]);

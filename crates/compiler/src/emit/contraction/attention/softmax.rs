@@ -1,6 +1,6 @@
 //! The online softmax: each row's maximum and total over the columns so far.
 
-use kernel::{Binary, Builder, Compare, Scalar, Unary, Val};
+use kernel::{Binary, Builder, Cast, Compare, Scalar, Unary, Val};
 use tile::{Axis, Layout, Tile, TileVar};
 
 pub struct OnlineSoftmax {
@@ -73,6 +73,14 @@ impl OnlineSoftmax {
 /// By the hardware's instruction, which gives zero for a denormal.
 pub fn exp(b: &Builder, x: Val) -> Val {
     b.unary(Unary::ApproxExp2, b.mul(x, single(b, std::f64::consts::LOG2_E)))
+}
+
+/// The `BF16` that is nearest to a weight of at most one, in a third of a conversion's instructions. A NaN may be lost,
+/// but it is in the row's total too.
+pub fn round_power(b: &Builder, x: Val) -> Val {
+    let raised = b.add(b.bitcast(x, Scalar::I32), b.bits(Scalar::I32, 0x8000));
+    let high = b.binary(Binary::LShr, raised, b.bits(Scalar::I32, 16));
+    b.bitcast(b.cast(Cast::Unsigned, high, Scalar::I16), Scalar::BF16)
 }
 
 pub fn scale_rows(b: &Builder, tile: &Tile, factors: &Tile) -> Tile {
