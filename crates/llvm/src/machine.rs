@@ -11,10 +11,6 @@ use parking_lot::Mutex;
 use crate::Error;
 use crate::module::take_message;
 
-/// Of this library's own copy of LLVM. Vectors that leave a loop stay whole: in pieces, sums in accumulation registers
-/// are copied out in every iteration.
-const OPTIONS: [&CStr; 2] = [c"pjrt-rocm", c"-amdgpu-codegenprepare-break-large-phis=false"];
-
 /// A target ID in LLVM's terms.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Processor {
@@ -142,10 +138,5 @@ fn initialize() {
             target::LLVMInitializeNVPTXTargetMC();
             target::LLVMInitializeNVPTXAsmPrinter();
         }
-        llvm_sys::support::LLVMParseCommandLineOptions(
-            OPTIONS.len() as i32,
-            OPTIONS.map(CStr::as_ptr).as_ptr(),
-            c"".as_ptr(),
-        );
     });
 }

@@ -114,6 +114,15 @@ impl Dialect for Amdgpu {
         out.define(Scalar::I32, format_args!(r#"call i32 asm "", "=s,0"(i32 {bytes}) {RETURNS} memory(none)"#))
     }
 
+    /// LLVM cuts a vector into its elements if it is seen to start as a constant, and then copies those out of the
+    /// accumulation registers in every iteration.
+    fn first_sums(&self, out: &mut Printer, constant: Operand) -> Operand {
+        out.define(
+            constant.ty,
+            format_args!(r#"call {} asm "", "=a,0"({constant}) {RETURNS} memory(none)"#, constant.ty),
+        )
+    }
+
     fn argument_segment(&self, out: &mut Printer) -> Option<(&'static str, String)> {
         out.declare("ptr addrspace(4) @llvm.amdgcn.kernarg.segment.ptr()");
         Some(("ptr addrspace(4)", out.untyped("call ptr addrspace(4) @llvm.amdgcn.kernarg.segment.ptr()")))

@@ -37,6 +37,10 @@ pub trait Dialect {
     fn far_offset(&self, _out: &mut Printer, bytes: i64) -> Operand {
         Operand::int(Scalar::I32, bytes)
     }
+    /// The constant that a vector of sums starts as, in the accumulation registers.
+    fn first_sums(&self, _out: &mut Printer, constant: Operand) -> Operand {
+        constant
+    }
     /// The type and name of a pointer to the kernel's arguments, where a kernel can index them.
     fn argument_segment(&self, _out: &mut Printer) -> Option<(&'static str, String)> {
         None
@@ -246,7 +250,10 @@ impl<'a> Printer<'a> {
         match stmt {
             Stmt::Define(value) => self.values[value.index()] = Some(self.instruction(&self.kernel.values[*value])),
             Stmt::Set(var, value) => {
-                let value = self.operand(*value);
+                let mut value = self.operand(*value);
+                if self.kernel.has_sums_apart && value.ty.lanes > 1 && !value.name.starts_with('%') {
+                    value = self.dialect.first_sums(self, value);
+                }
                 let space = self.dialect.private_space();
                 self.line(format_args!("store {value}, ptr addrspace({space}) %{var}"));
             }
