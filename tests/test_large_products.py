@@ -78,3 +78,10 @@ def test_less_precision_is_taken_only_when_asked_for():
             assert_close(run_on(device, jnp.dot, a, b)[finite], np.float32(expected)[finite], tolerance)
             if setting in (None, "bfloat16"):
                 assert (count(jnp.dot, a, b)["matrix_instructions"] > 0) == (setting is not None)
+
+
+@pytest.mark.once
+@isolated("gfx950:cus=1")
+def test_sums_in_accumulation_registers():
+    (device,) = jax.devices("rocm")
+    check(exact, whole((256, 2048)), whole((2048, 256)), device=device, tolerance=0)

@@ -8,8 +8,10 @@ mod combining;
 mod control;
 mod generator;
 mod movement;
+mod products;
 mod tiles;
 
+use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::LazyLock;
 
@@ -68,15 +70,18 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Runtime::new(&options).expect("`make setup` builds the simulator")
 });
 
+fn seeds() -> Result<Range<u64>> {
+    let seeds = std::env::var("RANDOM_PROGRAMS").unwrap_or(QUICK_SEEDS.into());
+    let (first, end) = seeds.split_once("..").context("RANDOM_PROGRAMS has the form FIRST..END")?;
+    Ok(first.parse()?..end.parse()?)
+}
+
 #[test]
 fn kernels_and_passes_agree_with_the_interpreter() -> Result<()> {
     let runtime = &*RUNTIME;
-    let seeds = std::env::var("RANDOM_PROGRAMS").unwrap_or(QUICK_SEEDS.into());
-    let (first, end) = seeds.split_once("..").context("RANDOM_PROGRAMS has the form FIRST..END")?;
-
     let run = || {
         let mut failed = Vec::new();
-        for seed in first.parse()?..end.parse::<u64>()? {
+        for seed in seeds()? {
             let device = &runtime.devices()[seed as usize % runtime.devices().len()];
             let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| {
                 let (module, inputs) = generator::program(seed)?;
