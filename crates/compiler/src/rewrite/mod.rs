@@ -46,7 +46,7 @@ fn replacement(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Valu
         Op::Scatter { .. } => scatter::if_cheap(x, node, operands).map(single),
         Op::Reduce { .. } => reduction::rewrite(x, node, operands),
         Op::Dot(_) | Op::Convolution(_) => contraction::rewrite(x, node, [operands[0], operands[1]]).map(single),
-        Op::Convert => storage::narrow_early(x, node).map(single),
+        Op::Convert => storage::narrow_early(x, node).or_else(|| storage::narrow_parts(x, node)).map(single),
         Op::Transpose { ref permutation } => storage::batch_innermost(x, node, permutation, operands[0]).map(single),
         Op::Linalg(op) => {
             let results: Vec<_> = node.results.iter().map(|&result| graph.ty(result).clone()).collect();

@@ -40,6 +40,22 @@ pub fn narrow_early(x: &mut Rewriter, node: &Node) -> Option<Value> {
     )
 }
 
+/// A conversion to a narrower type, ahead of a concatenation. If that is then stored, each part can go straight into
+/// its place, as the halves of a rotary embedding do.
+pub fn narrow_parts(x: &mut Rewriter, node: &Node) -> Option<Value> {
+    let (graph, joined) = (x.old, node.operands[0]);
+    let Op::Concatenate { dim } = graph.def(joined).op else { return None };
+    let to = graph.dtype(node.results[0]);
+    (to.bytes() < graph.dtype(joined).bytes() && x.has_one_reader(joined)).then(|| {
+        let narrow = |&part: &Value| {
+            let copy = x.copy_of(part);
+            x.convert(copy, to)
+        };
+        let parts = Vec::from_iter(graph.def(joined).operands.iter().map(narrow));
+        x.concatenate(&parts, dim)
+    })
+}
+
 /// The dimension of an array along which what it is moved from lies in memory.
 fn contiguous_dim(graph: &Graph, value: Value) -> Option<usize> {
     let space = Space::new(graph, graph.shape(value));
