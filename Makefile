@@ -93,7 +93,7 @@ bench: setup
 		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/models.json --models; \
 	elif nvidia-smi >/dev/null 2>&1; then \
 		$(MAKE) --no-print-directory .venv-rig/created && benchmarks/rig/compare.sh .venv-rig/bin/python && \
-		benchmarks/rig/compare.sh .venv-rig/bin/python --models && .venv-rig/bin/python benchmarks/ceilings.py; \
+		benchmarks/rig/compare.sh .venv-rig/bin/python --models; \
 	else \
 		echo "SKIPPED: the timings, which need a GPU. \`make bench-code\` measures the AMD code without one."; \
 	fi

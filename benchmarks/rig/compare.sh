@@ -17,4 +17,9 @@ export CUDA_CACHE_DISABLE=1 JAX_ENABLE_COMPILATION_CACHE=false
 JAX_PLATFORMS=cuda "$python" "$root/benchmarks/measure.py" --time "$work/xla.json" "$@"
 PYTHONPATH=$work/python PJRT_ROCM_HIP_LIBRARY=$work/release/libpjrt_rocm_rig.so JAX_PLATFORMS=rocm \
     "$python" "$root/benchmarks/measure.py" --time "$work/ours.json" "$@"
+if [ "$*" = --models ]; then
+    "$python" "$root/benchmarks/ceilings.py"
+    PYTHONPATH=$work/python PJRT_ROCM_HIP_LIBRARY=$work/release/libpjrt_rocm_rig.so JAX_PLATFORMS=rocm \
+        "$python" "$root/benchmarks/products.py"
+fi
 "$python" "$root/benchmarks/measure.py" --compare "$work/xla.json" "$work/ours.json"

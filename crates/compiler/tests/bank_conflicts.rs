@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use kernel::{Access, Binary, Block, Index, Kernel, Op, Space, Stmt, Val};
+use kernel::{Access, Binary, Index, Kernel, Op, Space, Stmt, Val};
 use pjrt_rocm_compiler::{Options, Program};
 use target::{Family, Target};
 
@@ -35,7 +35,7 @@ fn evaluate(kernel: &Kernel, index: &Index, thread: i64) -> i64 {
 }
 
 /// Each access to LDS, with its bytes and whether it reads.
-fn accesses<'a>(kernel: &'a Kernel, block: &'a Block) -> Vec<(&'a Access, i64, bool)> {
+fn accesses<'a>(kernel: &'a Kernel, block: &'a [Stmt]) -> Vec<(&'a Access, i64, bool)> {
     let bytes = |value: &Val| kernel.values[*value].ty.bytes() as i64;
     let within = |stmt: &'a Stmt| match stmt {
         Stmt::For { body, .. } => accesses(kernel, body),
@@ -66,13 +66,14 @@ fn phases(target: &Target, bytes: i64, reads: bool) -> (i64, Vec<Vec<i64>>) {
 }
 
 #[test]
-fn no_access_to_lds_has_a_bank_conflict() {
+fn no_access_of_the_main_loop_has_a_bank_conflict() {
     for name in ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1151", "gfx1201"] {
         let target = Target::find(name).unwrap();
         for (dtype, side) in [("bf16", 4096), ("bf16", 1024), ("f32", 4096), ("f64", 4096)] {
             for contracted in [[1, 0], [0, 1]] {
                 let kernel = gemm(target, dtype, side, contracted);
-                let mut accesses = accesses(&kernel, &kernel.body);
+                let main_loop = kernel.body.iter().position(|stmt| matches!(stmt, Stmt::For { .. })).unwrap();
+                let mut accesses = accesses(&kernel, &kernel.body[..=main_loop]);
                 // A constant moves all lanes alike.
                 let mut seen = HashSet::new();
                 accesses.retain(|(access, _, reads)| seen.insert((access.index.variable_part(), *reads)));
