@@ -1,14 +1,16 @@
 //! The tiled GEMM, which also runs convolutions, as implicit GEMMs.
 
-use std::fmt;
+mod config;
+mod sizes;
 
+pub use config::GemmConfig;
 use ir::{DType, Graph, Node, Op, OperandPrecision, Ragged};
+pub use sizes::*;
 use target::Target;
-use tile::{Axis, CHUNK_BYTES, Contiguity, Drain, Interleave, SLOT_GROUP};
+use tile::{Axis, CHUNK_BYTES, Contiguity, Interleave, SLOT_GROUP};
 
 use super::mma::{MainLoop, Mma, TileProduct, Work};
 use super::split_k::SplitK;
-use super::split_reduction::SHORT_REDUCTION;
 use super::tile_load::{OperandSource, TileLoad};
 use super::{Costly, MAX_REGISTERS, Machine, Problem, Resources, SPARE_REGISTERS, VECTOR_BYTES};
 use crate::analysis::contraction::{Contraction, GROUP_BOUNDS, GemmDim, GemmSizes, LHS, RESULT, RHS, precision_of};
@@ -47,19 +49,8 @@ const REGISTER_PRESSURE_SLOWDOWN: f64 = 1.0625;
 /// The most arrays that a right operand is read from side by side, and what their widths are multiples of.
 pub const MAX_PIECES: usize = 4;
 pub const PIECE_UNIT: u64 = 64;
-const MAX_SKINNY_ROWS: u64 = 32;
-const MIN_STREAMED_SIDE: u64 = 256;
-const MIN_STREAMED_BYTES: u64 = 1 << 20;
-const STREAMED_TILE_SIDE: u64 = 64;
 const MIN_UNPACKING_THREADS: u32 = 128;
 const NARROW_UNPACKING_SLOWDOWN: f64 = 2.0;
-const MIN_K_OF_PART: u64 = 64;
-const MIN_TRANSPOSED_SIDE: u64 = 32;
-const MIN_TRANSPOSED_ELEMENTS: u64 = 1 << 20;
-const MIN_ALIGNED_SIDE: u64 = 128;
-const MIN_ALIGNED_PRODUCTS: u64 = 1 << 30;
-/// With fewer multiplications, the launches that split a convolution over a dilated input cost more than they save.
-pub const MIN_PRODUCTS_FOR_PHASES: u64 = 1 << 22;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GemmProblem {
@@ -83,146 +74,6 @@ pub struct GemmProblem {
     pub prologues: [u64; 2],
     /// The instructions of the epilogue for one result, and the bytes that it moves for one.
     pub epilogue: (f64, f64),
-}
-
-/// M, N and pairs for A and B are meant as they are after any swap.
-#[derive(Clone, Debug, PartialEq)]
-pub struct GemmConfig {
-    pub mma: Mma,
-    /// The M and N of a workgroup's accumulator, and the K of an iteration.
-    pub tile: [u32; 3],
-    /// The waves that share the accumulator, along M and N.
-    pub waves: [u32; 2],
-    pub split_k: SplitK,
-    /// How many tiles along M take turns, so that workgroups that run together share their operands in the cache.
-    pub tile_group: u64,
-    /// The dies that the hardware deals workgroups to in turn, if each is to get neighbouring tiles; otherwise 1.
-    pub dies: u64,
-    pub stages: u32,
-    /// Whether fragments are read a step before they are multiplied.
-    pub reads_ahead: bool,
-    /// Whether the sums are in the accumulation registers.
-    pub has_sums_apart: bool,
-    /// The iterations in one trip of the main loop.
-    pub unroll: u32,
-    /// Whether A is the right operand. Lanes lie along N, so that has to go the way that the result does in memory.
-    pub swap_operands: bool,
-    /// The dimension of the left operand, the right one and the result whose loop is made innermost.
-    pub innermost: [Option<usize>; 3],
-    /// Of A and of B.
-    pub loads: [TileLoad; 2],
-    /// How the results pass through LDS, if they do.
-    pub drain: Option<Drain>,
-    /// The most results of a lane whose epilogues may run interleaved, if all of them would take too many registers.
-    pub epilogue_batch: Option<u32>,
-    /// Where along the problem's N the ranges end that each get code of their own, if there are several.
-    pub piece_ends: Vec<u64>,
-}
-
-impl GemmConfig {
-    fn product(&self) -> TileProduct {
-        TileProduct { mma: self.mma, tile: self.tile, waves: self.waves }
-    }
-
-    pub fn threads(&self) -> u32 {
-        self.product().threads()
-    }
-
-    /// The tiles along M and N. Here and below, `sizes` are the problem's own.
-    pub fn tiles(&self, sizes: GemmSizes) -> [u64; 2] {
-        let sizes = sizes.swapped_if(self.swap_operands);
-        [0, 1].map(|side| sizes.free(side).div_ceil(self.tile[side].into()))
-    }
-
-    pub fn workgroups(&self, sizes: GemmSizes) -> u64 {
-        let [along_m, along_n] = self.tiles(sizes);
-        sizes.batch * self.split_k.parts * along_m * along_n
-    }
-
-    /// Of one workgroup.
-    pub fn iterations(&self, sizes: GemmSizes) -> u64 {
-        sizes.k.div_ceil(self.tile[2].into()).div_ceil(self.split_k.parts)
-    }
-
-    /// How many workgroups load each element of the left or the right operand's matrix.
-    pub fn loads_per_element(&self, sizes: GemmSizes, operand: usize) -> u64 {
-        self.tiles(sizes)[if self.swap_operands { operand } else { 1 - operand }]
-    }
-}
-
-impl fmt::Display for GemmConfig {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [m, n, k] = self.tile;
-        write!(f, "gemm tile={m}x{n}x{k} waves={}x{} {}", self.waves[0], self.waves[1], self.split_k)?;
-        write!(f, " atom={} tile_group={}", self.mma.atom, self.tile_group)?;
-        if self.dies > 1 {
-            write!(f, " dies={}", self.dies)?;
-        }
-        write!(
-            f,
-            " stages={} unroll={}{}",
-            self.stages,
-            self.unroll,
-            if self.reads_ahead { " read_ahead" } else { "" }
-        )?;
-        f.write_str(if self.has_sums_apart { " agprs" } else { "" })?;
-        write!(f, " loads={},{}", self.loads[0].describe(["m", "k"]), self.loads[1].describe(["n", "k"]))?;
-        write!(f, " interleave={}x{}", self.loads[0].interleave, self.loads[1].interleave)?;
-        if let Some(drain) = self.drain {
-            write!(f, " drain={}", drain.rows)?;
-        }
-        if let Some(results) = self.epilogue_batch {
-            write!(f, " epilogue_batch={results}")?;
-        }
-        if !self.piece_ends.is_empty() {
-            write!(f, " pieces={}", self.piece_ends.len())?;
-        }
-        f.write_str(if self.swap_operands { " swapped" } else { "" })
-    }
-}
-
-/// Whether a tile would save no reads, or be nearly empty.
-pub fn is_thin(GemmSizes { m, n, k, .. }: GemmSizes) -> bool {
-    m.min(n) == 1 || k <= 4 || m.saturating_mul(n) <= 64
-}
-
-/// Whether to copy an operand so that a dimension of this extent becomes a whole number of chunks. The copy must be
-/// small beside the product, and single words move well enough as they are.
-pub fn is_worth_aligning(GemmSizes { m, n, k, .. }: GemmSizes, operands: DType, extent: u64) -> bool {
-    operands.bytes() <= 2
-        && operands.bits() >= 8
-        && m.min(n).min(k) >= MIN_ALIGNED_SIDE
-        && extent >= MIN_ALIGNED_SIDE
-        && m.saturating_mul(n).saturating_mul(k) >= MIN_ALIGNED_PRODUCTS
-}
-
-/// Whether to store an array of a batch of products again, in the order that its tiles or its readers want.
-pub fn is_worth_transposing(GemmSizes { batch, m, n, k }: GemmSizes) -> bool {
-    m.min(n).min(k) >= MIN_TRANSPOSED_SIDE && batch >= 8 && (batch * m).saturating_mul(n) >= MIN_TRANSPOSED_ELEMENTS
-}
-
-/// The operand that takes all the time, if a product has so few rows that it runs at the speed of memory.
-pub fn streamed_operand(sizes: GemmSizes, operands: DType) -> Option<usize> {
-    let large = usize::from(sizes.n > sizes.m);
-    let bytes = (sizes.batch * sizes.k).saturating_mul(sizes.free(large) * operands.bytes());
-    (sizes.free(1 - large) <= MAX_SKINNY_ROWS
-        && sizes.free(large).min(sizes.k) >= MIN_STREAMED_SIDE
-        && bytes >= MIN_STREAMED_BYTES)
-        .then_some(large)
-}
-
-/// The parts of K that such a product is cut into, so that every compute unit has some of that operand to load.
-pub fn parts_of_k(target: &Target, sizes: GemmSizes, operands: DType) -> u64 {
-    let Some(large) = streamed_operand(sizes, operands).filter(|_| sizes.batch == 1) else { return 1 };
-    let tiles = sizes.free(large).div_ceil(STREAMED_TILE_SIDE);
-    let mut parts = 1;
-    while parts < SHORT_REDUCTION
-        && 2 * tiles * parts < 3 * target.units()
-        && sizes.k.is_multiple_of(2 * parts * MIN_K_OF_PART)
-    {
-        parts *= 2;
-    }
-    parts
 }
 
 impl GemmProblem {
