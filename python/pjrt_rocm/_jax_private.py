@@ -127,6 +127,11 @@ def generic_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
     return mlir._lowerings[primitive].rule(*args, **params)
 
 
+def gpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
+    """Lowers by a rule that JAX has for all GPUs, and that ours has taken the place of."""
+    return mlir._platform_specific_lowerings["cuda"][primitive].rule(*args, **params)
+
+
 def tpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
     """Lowers as JAX does for a TPU, which has no vendor libraries either."""
     return mlir._platform_specific_lowerings["tpu"][primitive].rule(*args, **params)
