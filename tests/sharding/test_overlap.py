@@ -85,7 +85,8 @@ def test_weights_are_gathered_ahead_as_far_as_memory_allows(schedule_of):
 
 def test_no_weight_is_gathered_ahead_if_one_more_would_break_the_budget(schedule_of):
     steps, temporaries = schedule_of(gather_and_apply, (2, (8192, 8192), P("x")), (1, (64, 8192), P("x")))
-    assert steps[0] == "product"
+    assert steps.count("product") >= 2
+    assert not any(products_beside(steps, "all_gather"))
     assert temporaries < 2 * (2 * 8192 * 8192)
 
 

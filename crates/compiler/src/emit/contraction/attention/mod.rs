@@ -92,8 +92,8 @@ impl Workgroup<'_, '_> {
                         true if self.config.mma.operand == DType::BF16 && !k.cx.target.rounds_to_bf16 => {
                             round_power(k, x)
                         }
-                        true => self.to_operand(x),
-                        false => self.to_operand(k.mul(x, factor)),
+                        true => self.as_operand(x),
+                        false => self.as_operand(k.mul(x, factor)),
                     };
                     self.add_values(&outputs, &[Tile::zip([&powers, &weights[1]], to_operand)], stage);
                 }
@@ -130,7 +130,7 @@ impl Workgroup<'_, '_> {
         let totals: Vec<TileVar> = (op.values..op.weights.results.len()).map(|_| TileVar::new(k, &zeros)).collect();
         let tiles = self.live_tiles();
         self.each_tile(&tiles, share_of(k, tiles.live.clone(), self.part, op.parts), |weights, stage| {
-            let operands = weights[..outputs.len()].iter().map(|tile| tile.map(|x| self.to_operand(x)));
+            let operands = weights[..outputs.len()].iter().map(|tile| tile.map(|x| self.as_operand(x)));
             self.add_values(&outputs, &Vec::from_iter(operands), stage);
             for (total, weights) in totals.iter().zip(&weights[op.values..]) {
                 let added = weights.reduce_registers(Axis::Column, |x, y| k.add(x, y));
@@ -203,7 +203,7 @@ impl Workgroup<'_, '_> {
         (0..self.op.values).map(declare).collect()
     }
 
-    fn to_operand(&self, weight: Val) -> Val {
+    fn as_operand(&self, weight: Val) -> Val {
         from_accumulator(self.k, weight, DType::F32, self.config.mma.operand).to_storage(self.k)[0]
     }
 
