@@ -22,17 +22,21 @@ pub struct Request {
 
 /// Whether `PJRT_ROCM_DETERMINISTIC` is on.
 pub fn deterministic_by_environment() -> bool {
-    std::env::var("PJRT_ROCM_DETERMINISTIC").is_ok_and(|value| is_on(&value))
+    is_switched_on("PJRT_ROCM_DETERMINISTIC")
 }
 
 /// Whether `PJRT_ROCM_AUTOTUNE` is on.
 pub fn autotunes_by_environment() -> bool {
-    std::env::var("PJRT_ROCM_AUTOTUNE").is_ok_and(|value| is_on(&value))
+    is_switched_on("PJRT_ROCM_AUTOTUNE")
 }
 
 /// Whether `PJRT_ROCM_VERIFY` is on.
 pub(crate) fn verifies_by_environment() -> bool {
-    std::env::var("PJRT_ROCM_VERIFY").is_ok_and(|value| is_on(&value))
+    is_switched_on("PJRT_ROCM_VERIFY")
+}
+
+fn is_switched_on(variable: &str) -> bool {
+    std::env::var(variable).is_ok_and(|value| is_on(&value))
 }
 
 /// How the value of a switch is read.
