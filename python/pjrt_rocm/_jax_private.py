@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import jax
@@ -98,9 +98,13 @@ def allow_transfers_between_unlike_gpus() -> None:
     vars(dispatch)["_is_supported_cross_host_transfer"] = is_supported
 
 
-def allow_export(custom_call: str) -> None:
-    """Tells `jax.export` that later releases of the plugin will know one of its custom calls too."""
-    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.add(custom_call)
+def allow_export(custom_calls: Iterable[str]) -> None:
+    """Tells `jax.export` that later releases of the plugin will know these custom calls too."""
+    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(custom_calls)
+
+
+def is_exporting(ctx: Any) -> bool:
+    return bool(ctx.module_context.lowering_parameters.for_export)
 
 
 def reserve_nothing_for_rnns() -> None:
@@ -130,11 +134,6 @@ def generic_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
 def gpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
     """Lowers by a rule that JAX has for all GPUs, and that ours has taken the place of."""
     return mlir._platform_specific_lowerings["cuda"][primitive].rule(*args, **params)
-
-
-def tpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
-    """Lowers as JAX does for a TPU, which has no vendor libraries either."""
-    return mlir._platform_specific_lowerings["tpu"][primitive].rule(*args, **params)
 
 
 def unsharded(rule: Rule) -> Rule:
@@ -219,9 +218,6 @@ class _RuleTable(MutableMapping[Primitive, Any]):
 
 
 def override_lowering(rules: Mapping[str, Rule]) -> None:
-    # Importing these registers the rules for eigh and svd that need no vendor library.
-    from jax._src.tpu.linalg import eigh, svd  # noqa: F401
-
     tables: Any = mlir._platform_specific_lowerings
     tables[_PLATFORM] = _RuleTable(tables[_PLATFORM], rules)
 

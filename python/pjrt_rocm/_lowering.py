@@ -8,61 +8,8 @@ import numpy as np
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
-from pjrt_rocm import _callbacks, _jax_private, _rnn, _svd, _tridiagonal
-from pjrt_rocm._jax_private import Rule, generic_rule, tpu_rule
-
-
-def _subset(subset_by_index: tuple[int, int] | None, count: int) -> slice:
-    if subset_by_index is None:
-        return slice(None)
-    start, stop = subset_by_index
-    if not 0 <= start < stop <= count:
-        raise ValueError(
-            f"subset_by_index must be a range within (0, {count}) that is not empty, not {subset_by_index}"
-        )
-    return slice(start, stop)
-
-
-def _eigh(primitive: Primitive, ctx: Any, matrix: Any, *, subset_by_index: Any, **params: Any) -> Any:
-    """Always by Jacobi's method. JAX's QDWH may never finish, even on a finite matrix."""
-    side = ctx.avals_in[0].shape[-1]
-    if subset_by_index in (None, (0, side)):
-        params["algorithm"] = jax.lax.linalg.EighImplementation.JACOBI
-        return tpu_rule(primitive, ctx, matrix, subset_by_index=None, **params)
-    kept = _subset(subset_by_index, side)
-
-    def some(a: jax.Array) -> list[jax.Array]:
-        return [x[..., kept] for x in jax.lax.linalg.eigh(a, lower=params["lower"], symmetrize_input=False)]
-
-    return mlir.lower_fun(some, multiple_results=True)(ctx, matrix)
-
-
-def _singular_values(primitive: Primitive, ctx: Any, matrix: Any, **params: Any) -> Any:
-    short_side = min(ctx.avals_in[0].shape[-2:])
-    if short_side == 0:
-        return generic_rule(primitive, ctx, matrix, **(params | {"algorithm": None}))
-    subset_by_index = params["subset_by_index"]
-    kept = _subset(None if subset_by_index == (0, short_side) else subset_by_index, short_side)
-
-    def some(a: jax.Array) -> list[jax.Array]:
-        values, *vectors = _svd.decompose(a, full_matrices=params["full_matrices"], compute_uv=params["compute_uv"])
-        if not vectors:
-            return [values[..., kept]]
-        return [values[..., kept], vectors[0][..., kept], vectors[1][..., kept, :]]
-
-    return mlir.lower_fun(some, multiple_results=True)(ctx, matrix)
-
-
-def _tridiagonal_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
-    return mlir.lower_fun(_tridiagonal.solve, multiple_results=False)(ctx, *operands, **params)
-
-
-def _sparse_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
-    def solve_densely(data: jax.Array, columns: jax.Array, row_starts: jax.Array, b: jax.Array) -> jax.Array:
-        rows = jnp.searchsorted(row_starts, jnp.arange(data.size), side="right") - 1
-        return jnp.linalg.solve(jnp.zeros((b.size, b.size), data.dtype).at[rows, columns].add(data), b)
-
-    return mlir.lower_fun(solve_densely, multiple_results=False)(ctx, *operands)
+from pjrt_rocm import _callbacks, _jax_private, _linalg, _rnn
+from pjrt_rocm._jax_private import Rule, generic_rule
 
 
 def _lstm(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -76,18 +23,6 @@ def _lstm(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
 
 def _lstm_gradients(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
     return mlir.lower_fun(_rnn.lstm_gradients, multiple_results=True)(ctx, *operands, **params)
-
-
-def _on_host(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
-    """Calls back to JAX's CPU backend, for the few factorisations that have no good form on a GPU."""
-    if "implementation" in params:
-        params["implementation"] = None
-
-    def compute(*arrays: np.ndarray) -> Any:
-        return primitive.bind(*jax.device_put(arrays, jax.devices("cpu")[0]), **params)
-
-    types = ctx.avals_in, ctx.avals_out
-    return mlir.emit_python_callback(ctx, compute, None, operands, *types, has_side_effect=False)[0]
 
 
 def _asks_for_bfloat16(ctx: Any, precision: Any) -> bool:
@@ -148,19 +83,9 @@ _GENERIC = (
     *("csr_todense", "csr_fromdense", "csr_matvec", "csr_matmat"),
 )
 
-_LINEAR_ALGEBRA: dict[str, Rule] = {
-    **dict.fromkeys(("cholesky", "geqrf", "householder_product", "ormqr", "lu_pivots_to_permutation"), generic_rule),
-    **dict.fromkeys(("eig", "schur", "hessenberg", "tridiagonal", "geqp3"), _on_host),
-    "lu": tpu_rule,
-    "eigh": _eigh,
-    "svd": _singular_values,
-    "tridiagonal_solve": _tridiagonal_solve,
-    "spsolve": _sparse_solve,
-}
-
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_GENERIC, generic_rule),
-    **{name: _jax_private.unsharded(rule) for name, rule in _LINEAR_ALGEBRA.items()},
+    **{name: _jax_private.unsharded(rule) for name, rule in _linalg.RULES.items()},
     "rnn_fwd": _jax_private.unsharded(_lstm),
     "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
     "dot_general": _product(generic_rule),

@@ -131,11 +131,13 @@ pub const MAX_ARGUMENTS: usize = 500;
 pub struct Launch {
     pub parts: Vec<Part>,
     pub label: String,
+    /// How many of its one kernel's workgroups run, if that is not all.
+    pub workgroups: Option<u32>,
 }
 
 impl Launch {
     pub fn new(part: Part, location: &Location) -> Self {
-        Self { parts: vec![part], label: location.name.as_deref().unwrap_or("kernel").into() }
+        Self { parts: vec![part], label: location.name.as_deref().unwrap_or("kernel").into(), workgroups: None }
     }
 }
 

@@ -75,9 +75,9 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
             format!("fft_type = {}, fft_length = {}", enumerator("fft_type", kind), array(lengths))
         }
         Op::Linalg(Linalg::Cholesky) => "lower = true".into(),
-        Op::Linalg(Linalg::LowerSolve { unit_diagonal }) => {
+        Op::Linalg(Linalg::TriangularSolve { lower, unit_diagonal }) => {
             let form = enumerator("transpose", "NO_TRANSPOSE");
-            format!("left_side = true, lower = true, unit_diagonal = {unit_diagonal}, transpose_a = {form}")
+            format!("left_side = true, lower = {lower}, unit_diagonal = {unit_diagonal}, transpose_a = {form}")
         }
         Op::RngBits(algorithm) => {
             let algorithm = if *algorithm == RngAlgorithm::Philox { "PHILOX" } else { "THREE_FRY" };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{BinaryOp, DType, Linalg, Op, Spmd, TensorType, UnaryOp};
+use crate::{BinaryOp, DType, Op, Spmd, TensorType, UnaryOp};
 
 /// Gives a field-less enum its list of variants and their names.
 macro_rules! names {
@@ -91,13 +91,7 @@ impl Op {
             Op::Dot(_) => "dot_general",
             Op::Convolution(_) => "convolution",
             Op::Fft { .. } => "fft",
-            Op::Linalg(Linalg::Cholesky) => "cholesky",
-            Op::Linalg(Linalg::LowerSolve { .. }) => "triangular_solve",
-            Op::Linalg(Linalg::Lu) => "lu",
-            Op::Linalg(Linalg::Qr) => "qr",
-            Op::Linalg(Linalg::HouseholderProduct) => "householder_product",
-            Op::Linalg(Linalg::Eigh) => "eigh",
-            Op::Linalg(Linalg::Orthogonalize) => "orthogonalize",
+            Op::Linalg(op) => op.name(),
             Op::RngBits(_) => "rng_bit_generator",
             Op::While { .. } => "while",
             Op::Case { .. } => "case",

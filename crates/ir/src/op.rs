@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::{Attention, Dims, Graph, Literal, Spmd};
+use crate::{Attention, Dims, Graph, Linalg, Literal, Spmd};
 
 /// A nested graph. It is closed: all that it reads comes through its parameters.
 pub type Region = Arc<Graph>;
@@ -315,26 +315,6 @@ pub enum FftKind {
     Inverse,
     RealForward,
     RealInverse,
-}
-
-/// Factorisations and solves of the matrices in the last two dimensions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Linalg {
-    /// The lower factor from the lower triangle, with the upper one unchanged; all NaN if not positive definite.
-    Cholesky,
-    /// `(a, b)` to the `x` of `a x = b`, where `a` is lower triangular. Other forms are transposed and reversed.
-    LowerSolve { unit_diagonal: bool },
-    /// `(a)` to `(packed factors, I32 pivots from 0, I32 permutation)`, with partial pivoting.
-    Lu,
-    /// `(a)` to `(packed factors, taus)`, as LAPACK's `geqrf`.
-    Qr,
-    /// `(packed factors, taus)` to `q`, as LAPACK's `orgqr`.
-    HouseholderProduct,
-    /// A whole Hermitian matrix to `(vectors, values)`, in no particular order; all NaN if it is not finite.
-    Eigh,
-    /// A square matrix `a` to `(a v, v)`, where `v` is unitary and the columns of `a v` are orthogonal; all NaN if
-    /// it is not finite.
-    Orthogonalize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

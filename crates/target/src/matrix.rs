@@ -324,7 +324,16 @@ const fn mma_sync(input: InputType, intrinsic: Name, operand_type: Name, k: u32,
 }
 
 #[cfg(feature = "nvptx")]
+const fn mma_sync_of_doubles() -> MatrixInstruction {
+    let lanes = [Digit::columns(4, 1), Digit::rows(8, 1)];
+    let a = FragmentLayout::new(lanes, Digit::rows(2, 8));
+    let b = FragmentLayout::new(lanes, Digit::copies(1));
+    MatrixInstruction { k: 4, a, b, ..mma_sync(InputType::F64, "nvvm.mma.m16n8k4.row.col.f64", "double", 8, 1) }
+}
+
+#[cfg(feature = "nvptx")]
 pub(crate) const HOPPER: &[MatrixInstruction] = &[
+    mma_sync_of_doubles(),
     mma_sync(InputType::Tf32, "nvvm.mma.m16n8k8.row.col.tf32", "i32", 8, 5),
     mma_sync(InputType::F16, "nvvm.mma.m16n8k16.row.col.f32.f32", "<2 x half>", 16, 9),
     mma_sync(InputType::BF16, "nvvm.mma.m16n8k16.row.col.bf16", "i32", 16, 9),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kernel::{Builder, Scalar, Val};
-use target::{Axis, Call, Digit, FragmentLayout, FragmentLoad, MatrixInstruction};
+use target::{Axis, Call, Digit, FragmentLayout, FragmentLoad, InputType, MatrixInstruction};
 
 use crate::layout::{count, extent_along};
 use crate::{CHUNK_BYTES, Interleave, SLOT_GROUP};
@@ -44,7 +44,7 @@ impl MmaAtom {
         let instruction = self.instruction?;
         match is_transposed {
             true => instruction.transposing_load,
-            false => (instruction.call == Call::MmaSync).then_some(FragmentLoad::Matrices),
+            false => (instruction.call == Call::MmaSync && instruction.input != InputType::F64).then_some(FragmentLoad::Matrices),
         }
     }
 

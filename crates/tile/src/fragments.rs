@@ -122,19 +122,22 @@ impl FragmentReader<'_> {
         let word = if atom.instruction.is_some() { Scalar::I32 } else { tile.shape.scalar };
         let element_bytes = tile.shape.scalar.bytes() as u32;
         let word_bytes = word.bytes() as u32;
+        let rows = (0..fragment.register_count()).step_by(atom.k_per_lane() as usize).map(|own| fragment.position(0, own)[0]);
         let mut chunks_read = BTreeMap::new();
         let mut parts = Vec::new();
         for part in 0..per_lane / atom.k_per_lane() {
             let mut words = Vec::new();
             let part_bytes = atom.k_per_lane() * element_bytes;
-            for byte in (part * part_bytes..(part + 1) * part_bytes).step_by(word_bytes as usize) {
-                let number = byte / CHUNK_BYTES;
-                let chunk = *chunks_read.entry(number).or_insert_with(|| {
-                    let index =
-                        self.place(&(first_slot + &own_row), &(&first_k + number * tile.shape.chunk()), word_bytes);
-                    b.load_vector(None, tile.buffer.view(word), index, CHUNK_BYTES / word_bytes)
-                });
-                words.push(b.extract(chunk, byte % CHUNK_BYTES / word_bytes));
+            for row in rows.clone() {
+                for byte in (part * part_bytes..(part + 1) * part_bytes).step_by(word_bytes as usize) {
+                    let number = byte / CHUNK_BYTES;
+                    let chunk = *chunks_read.entry((row, number)).or_insert_with(|| {
+                        let slot = first_slot + &own_row + row;
+                        let index = self.place(&slot, &(&first_k + number * tile.shape.chunk()), word_bytes);
+                        b.load_vector(None, tile.buffer.view(word), index, CHUNK_BYTES / word_bytes)
+                    });
+                    words.push(b.extract(chunk, byte % CHUNK_BYTES / word_bytes));
+                }
             }
             parts.push(b.vector(&words));
         }

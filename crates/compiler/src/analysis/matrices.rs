@@ -4,7 +4,7 @@ use ir::{DType, TensorType};
 use kernel::Index;
 
 /// The shape of a batch of matrices.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatrixBatch {
     pub count: u64,
     pub rows: u64,
@@ -18,6 +18,12 @@ impl MatrixBatch {
         let (batch, &[rows, columns]) = ty.shape.split_last_chunk().expect("the rule asks for matrices");
         let dtype = if ty.dtype.bits() < 32 { DType::F32 } else { ty.dtype };
         Self { count: batch.iter().product(), rows, columns, dtype }
+    }
+
+    /// An array of `count` matrices or vectors. Each vector is one row.
+    pub fn with_count(ty: &TensorType, count: u64) -> Self {
+        let columns = *ty.shape.last().expect("the rule asks for vectors at least");
+        Self { count, rows: ty.elements() / count / columns, columns, dtype: ty.dtype }
     }
 
     pub fn with_sides(self, rows: u64, columns: u64) -> Self {

@@ -23,7 +23,8 @@ pub struct KernelBuilder<'a> {
     builder: Builder,
     generator: Generator<'a>,
     arguments: RefCell<Vec<ArrayId>>,
-    buffers: RefCell<FxHashMap<ArrayId, (Buffer, Space)>>,
+    /// By their array, and whether they are [apart](KernelBuilder::input_apart).
+    buffers: RefCell<FxHashMap<(ArrayId, bool), (Buffer, Space)>>,
 }
 
 impl Deref for KernelBuilder<'_> {
@@ -50,9 +51,9 @@ impl<'a> KernelBuilder<'a> {
         Part { kernel: self.cx.arrays.intern(self.builder.finish()), arguments: self.arguments.into_inner() }
     }
 
-    fn argument(&self, array: Array, space: Space) -> ArrayView {
+    fn argument(&self, array: Array, space: Space, is_apart: bool) -> ArrayView {
         let (scalar, parts) = scalar::storage(array.dtype);
-        let (buffer, declared) = *self.buffers.borrow_mut().entry(array.id).or_insert_with(|| {
+        let (buffer, declared) = *self.buffers.borrow_mut().entry((array.id, is_apart)).or_insert_with(|| {
             self.arguments.borrow_mut().push(array.id);
             (self.memory(space, scalar, array.length * parts as u64), space)
         });
@@ -62,12 +63,17 @@ impl<'a> KernelBuilder<'a> {
 
     /// An array that this kernel only reads.
     pub fn input(&self, array: Array) -> ArrayView {
-        self.argument(array, Space::Input)
+        self.argument(array, Space::Input, false)
+    }
+
+    /// An array that this kernel may also write, but no element of it before all reads of that element through this view.
+    pub fn input_apart(&self, array: Array) -> ArrayView {
+        self.argument(array, Space::Input, true)
     }
 
     /// An array that this kernel writes, and may read.
     pub fn output(&self, array: Array) -> ArrayView {
-        self.argument(array, Space::Output)
+        self.argument(array, Space::Output, false)
     }
 
     /// A new array in LDS.

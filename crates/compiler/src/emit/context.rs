@@ -58,9 +58,18 @@ impl<'a> EmitContext<'a> {
 
     /// Appends the launch of a kernel. Kernels that come out alike are compiled once.
     pub fn launch(&self, workgroups: u64, threads: u32, write: impl FnOnce(&KernelBuilder)) {
+        self.append(self.prepare(workgroups, threads, write));
+    }
+
+    /// Writes a kernel, for launches that are yet to be [appended](EmitContext::append).
+    pub fn prepare(&self, workgroups: u64, threads: u32, write: impl FnOnce(&KernelBuilder)) -> Launch {
         let k = KernelBuilder::new(self, workgroups, threads);
         write(&k);
-        self.commands.borrow_mut().push(Command::Launch(Launch::new(k.finish(), &self.node.location)));
+        Launch::new(k.finish(), &self.node.location)
+    }
+
+    pub fn append(&self, launch: Launch) {
+        self.commands.borrow_mut().push(Command::Launch(launch));
     }
 
     /// The launches that `body` appends touch no element in common, so they may run at the same time.

@@ -1,6 +1,7 @@
 //! Writes a fusion's kernels from its configuration, and chooses nothing. One operation sets each kernel's shape; all
 //! get the elements around it from one generator.
 
+mod blocked;
 mod builder;
 mod combining;
 mod context;
@@ -11,6 +12,7 @@ pub mod exchange;
 mod fft;
 mod flat;
 mod linalg;
+mod number;
 mod output;
 mod random_bits;
 mod reduction;
@@ -47,6 +49,7 @@ pub fn emit(cx: &EmitContext, config: &Config) {
         (Config::RandomBits(config), _) => random_bits::emit(cx, config),
         (Config::Fft(config), _) => fft::emit(cx, config),
         (Config::Linalg(config), _) => linalg::emit(cx, config),
+        (Config::Blocked(config), _) => blocked::emit(cx, config),
         (Config::Loop(config), FusionKind::Hero(hero, _)) => {
             device_loop::emit(cx, hero.device_loop.as_ref().expect("the hero is a loop"), config);
         }

@@ -139,11 +139,17 @@ impl Hero {
         let first = graph.ty(node.results[0]);
         let batch = MatrixBatch::of(first);
         match op {
-            Linalg::HouseholderProduct => self.operands.fill(OperandUse::Repeatedly(first.elements().isqrt())),
-            Linalg::LowerSolve { .. } => self.operands[0] = OperandUse::Repeatedly(batch.columns.div_ceil(STRIP)),
+            Linalg::HouseholderProduct | Linalg::Reflect { .. } | Linalg::TridiagonalEigh => {
+                self.operands.fill(OperandUse::Repeatedly(first.elements().isqrt()));
+            }
+            Linalg::TriangularSolve { .. } => self.operands[0] = OperandUse::Repeatedly(batch.columns.div_ceil(STRIP)),
+            Linalg::Condense(_) => self.operands[0] = OperandUse::Stored,
             _ => {}
         }
-        if (LinalgProblem { op, batch }).works_in_results(context.target) {
+        if (LinalgProblem { op, batch }).is_blocked(context.target) {
+            if matches!(op, Linalg::Cholesky | Linalg::UpperCholesky | Linalg::Lu | Linalg::Qr | Linalg::Reflect { .. }) {
+                self.operands[0] = OperandUse::Updated;
+            }
             self.results.fill(ResultUse::InMemory);
             return;
         }

@@ -1,14 +1,17 @@
 //! The configurations of kernels. Emitters get these from here, and see nothing else of the cost model.
 
 use std::fmt;
+use std::rc::Rc;
 
+use super::blocked::BlockedConfig;
 pub use crate::cost::attention::{AttentionConfig, ValueTile};
 pub use crate::cost::device_loop::LoopConfig;
 pub use crate::cost::direct_convolution::DirectConvolutionConfig;
 pub use crate::cost::elementwise::{ElementwiseConfig, TransposeConfig};
 pub use crate::cost::fft::{FftConfig, PassConfig, TransformConfig};
 pub use crate::cost::gemm::GemmConfig;
-pub use crate::cost::linalg::{LinalgConfig, MatrixGroupConfig, PANEL, STRIP};
+pub use crate::cost::linalg::panels::{MatrixVectorShape, PENDING_VECTORS, PanelShape};
+pub use crate::cost::linalg::{MatrixGroupConfig, STRIP};
 pub use crate::cost::mma::Mma;
 pub use crate::cost::pooling::PoolingConfig;
 pub use crate::cost::random_bits::RandomBitsConfig;
@@ -41,7 +44,8 @@ pub enum Config {
     Pooling(PoolingConfig),
     RandomBits(RandomBitsConfig),
     Fft(FftConfig),
-    Linalg(LinalgConfig),
+    Linalg(MatrixGroupConfig),
+    Blocked(Rc<BlockedConfig>),
     Loop(LoopConfig),
 }
 
@@ -68,6 +72,7 @@ impl fmt::Display for Config {
             Self::RandomBits(config) => config.fmt(f),
             Self::Fft(config) => config.fmt(f),
             Self::Linalg(config) => config.fmt(f),
+            Self::Blocked(config) => config.fmt(f),
             Self::Loop(config) => config.fmt(f),
         }
     }

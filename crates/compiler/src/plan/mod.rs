@@ -1,5 +1,6 @@
 //! Every decision about a graph's kernels: its rewritten form, its fusions, and the configuration of each.
 
+pub mod blocked;
 mod config;
 mod problems;
 mod text;

@@ -1,12 +1,13 @@
 //! Describes a fusion to the cost model, and takes the configuration that it chooses.
 
 use cranelift_entity::EntitySet;
-use ir::{Graph, Node, Op, TensorType, Value, WindowDim};
+use ir::{Graph, Linalg, Node, Op, TensorType, Value, WindowDim};
 use kernel::linearize;
 use rustc_hash::FxHashMap;
 use tile::{Axis, Contiguity};
 
 use super::Config;
+use super::blocked::{self, Storage, View};
 use crate::analysis::contraction::{Contraction, GemmDim, LHS, RHS};
 use crate::analysis::{Lines, MatrixBatch, ReductionDomain, ScatterCombiner, ScatterShape};
 use crate::analysis::{counting_type, fourier_passes, is_movement, sort_keys, unshaped};
@@ -210,11 +211,26 @@ impl Described<'_> {
                 let element_bytes = 2 * self.result(0).dtype.real().bytes();
                 FftProblem { transforms, element_bytes }.choose(context).map(Config::Fft)
             }
-            &Op::Linalg(op) => {
-                LinalgProblem { op, batch: MatrixBatch::of(self.result(0)) }.choose(context).map(Config::Linalg)
-            }
+            &Op::Linalg(op) => self.linalg(op),
             other => unreachable!("{} is no hero", other.name()),
         }
+    }
+
+    fn linalg(&self, op: Linalg) -> Choice<Config> {
+        let problem = LinalgProblem { op, batch: MatrixBatch::of(self.result(0)) };
+        if !problem.is_blocked(self.context.target) {
+            return problem.choose(self.context).map(Config::Linalg);
+        }
+        let view = |storage, ty| View::new(storage, MatrixBatch::with_count(ty, problem.batch.count));
+        let operand = |number: usize| {
+            let ty = self.operand(number);
+            let is_column_major = self.contiguous_dim(number).is_some_and(|dim| dim + 2 == ty.rank());
+            view(Storage::Operand { number, is_column_major, is_plain: self.is_plain(number) }, ty)
+        };
+        let operands: Vec<View> = (0..self.node.operands.len()).map(operand).collect();
+        let results: Vec<View> =
+            (0..self.node.results.len()).map(|number| view(Storage::Result(number), self.result(number))).collect();
+        blocked::plan(op, &operands, &results, self.context).map(Config::Blocked)
     }
 
     fn contraction(&self, epilogue: &Epilogue) -> Choice<Config> {

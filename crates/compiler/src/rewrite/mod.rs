@@ -40,18 +40,16 @@ pub fn rewrite(graph: &Graph, context: CompileContext) -> Result<Graph, Error> {
 
 /// What stands for a node, on its new operands, if it should not stay as it is.
 fn replacement(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Values> {
-    let graph = x.old;
     let single = |value: Value| Values::from_elem(value, 1);
     match node.op {
         Op::Scatter { .. } => scatter::if_cheap(x, node, operands).map(single),
         Op::Reduce { .. } => reduction::rewrite(x, node, operands),
         Op::Dot(_) | Op::Convolution(_) => contraction::rewrite(x, node, [operands[0], operands[1]]).map(single),
         Op::Convert => storage::narrow_early(x, node).or_else(|| storage::narrow_parts(x, node)).map(single),
-        Op::Transpose { ref permutation } => storage::batch_innermost(x, node, permutation, operands[0]).map(single),
-        Op::Linalg(op) => {
-            let results: Vec<_> = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
-            linalg::rewrite(x, op, operands, &results)
-        }
+        Op::Transpose { ref permutation } => linalg::transposed_factor(x, node, permutation)
+            .or_else(|| storage::batch_innermost(x, node, permutation, operands[0]))
+            .map(single),
+        Op::Linalg(op) => linalg::rewrite(x, node, op, operands),
         _ => None,
     }
 }

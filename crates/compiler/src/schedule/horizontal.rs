@@ -102,7 +102,7 @@ impl Fuser {
     fn append(&mut self, commands: Vec<Command>) {
         let mut open: Vec<Dispatch> = Vec::new();
         for command in commands {
-            let Command::Launch(Launch { parts, label }) = command else {
+            let Command::Launch(Launch { parts, label, workgroups: None }) = command else {
                 self.done.push(command);
                 continue;
             };
@@ -132,7 +132,7 @@ struct Dispatch {
 impl Dispatch {
     fn new(part: Part, label: &str) -> Dispatch {
         let mut dispatch =
-            Dispatch { launch: Launch { parts: Vec::new(), label: label.into() }, ..Dispatch::default() };
+            Dispatch { launch: Launch { label: label.into(), ..Launch::default() }, ..Dispatch::default() };
         dispatch.add(part);
         dispatch
     }

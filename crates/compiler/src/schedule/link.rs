@@ -121,7 +121,7 @@ impl Linker<'_> {
         part.kernel.arguments().zip(&part.arguments).filter(is_shared).map(|(memory, _)| memory).collect()
     }
 
-    fn launch(&mut self, Launch { parts, label }: &Launch, steps: &mut Vec<Step>) -> Result<(), Error> {
+    fn launch(&mut self, Launch { parts, label, workgroups }: &Launch, steps: &mut Vec<Step>) -> Result<(), Error> {
         let kernels: Vec<_> = parts.iter().map(|part| (&*part.kernel, self.overlapping(part))).collect();
         let identity =
             kernels.iter().map(|(kernel, overlapping)| (ptr::from_ref(*kernel), overlapping.clone())).collect();
@@ -138,7 +138,7 @@ impl Linker<'_> {
         if arguments.len() > MAX_ARGUMENTS {
             arguments = vec![self.write_table(&arguments, label, steps)];
         }
-        let workgroups = parts.iter().map(|part| part.kernel.workgroups).sum();
+        let workgroups = workgroups.unwrap_or_else(|| parts.iter().map(|part| part.kernel.workgroups).sum());
         steps.push(Step::Launch { kernel, grid: [workgroups, 1, 1], arguments, label: label.clone() });
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use ir::{Builder, DType, Direction, Graph, Linalg, Op, Spmd, UnaryOp, Value, Values};
 
-use super::{Lowering, Site, linalg, movement, one};
+use super::{Lowering, Site, hip_calls, linalg, movement, one};
 use crate::error::{Error, Result, ensure};
 use crate::syntax::Attribute;
 
@@ -29,7 +29,7 @@ impl<'a> Lowering<'a> {
             "ProductOfElementaryHouseholderReflectors" => self.emit(Op::Linalg(Linalg::HouseholderProduct), site),
             "OrthogonalizeColumns" => self.emit(Op::Linalg(Linalg::Orthogonalize), site),
             "Eigh" => linalg::eigh(&mut self.builder, site),
-            target => Err(refusal(target)),
+            target => hip_calls::lower(&mut self.builder, site, target)?.ok_or_else(|| refusal(target)),
         }
     }
 
@@ -94,6 +94,8 @@ fn refusal(target: &str) -> Error {
          with `jax.numpy`"
     } else if target.contains("_python_") {
         "use `jax.pure_callback`, `io_callback` or `jax.debug.callback`, with the `pjrt_rocm` package installed"
+    } else if target.starts_with("hipsolver_") || target.starts_with("hipsparse_") {
+        "it is a call of AMD's libraries; lower the program with the `pjrt_rocm` package installed"
     } else if target == "CustomSPMDPartitioning" {
         "use `shard_map`, or lower the program with the `pjrt_rocm` package installed"
     } else {

@@ -6,11 +6,11 @@ use super::Site;
 use crate::error::{Result, ensure, invalid};
 
 /// The dimension of a batch of matrices that numbers the rows.
-fn rows(b: &Builder, matrices: Value) -> Result<usize> {
+pub(super) fn rows(b: &Builder, matrices: Value) -> Result<usize> {
     b.ty(matrices).rank().checked_sub(2).ok_or_else(|| invalid!("it takes matrices"))
 }
 
-fn adjoint(b: &mut Builder, matrices: Value, rows: usize) -> Value {
+pub(super) fn adjoint(b: &mut Builder, matrices: Value, rows: usize) -> Value {
     let transposed = b.move_dim(matrices, rows, rows + 1);
     b.conj(transposed)
 }
@@ -28,9 +28,9 @@ pub(super) fn triangular_solve(b: &mut Builder, site: &Site) -> Result<Value> {
     let (rows, left) = (rows(b, a)?, attributes.flag("left_side")?);
     let form = attributes.text("transpose_a")?;
     ensure!(matches!(form, "NO_TRANSPOSE" | "TRANSPOSE" | "ADJOINT"), "`{form}` is no form of a matrix");
-    // `x a = b` is the transpose of `aᵀ xᵀ = bᵀ`, and an upper triangle is a lower one read backwards.
+    // `x a = b` is the transpose of `aᵀ xᵀ = bᵀ`.
     let transposed = (form != "NO_TRANSPOSE") == left;
-    let upper = attributes.flag("lower")? == transposed;
+    let lower = attributes.flag("lower")? != transposed;
     if form == "ADJOINT" {
         a = b.conj(a);
     }
@@ -40,24 +40,20 @@ pub(super) fn triangular_solve(b: &mut Builder, site: &Site) -> Result<Value> {
     if !left {
         x = b.move_dim(x, rows, rows + 1);
     }
-    if upper {
-        (a, x) = (b.reverse(a, &[rows, rows + 1]), b.reverse(x, &[rows]));
-    }
-    x = b.infer(Op::Linalg(Linalg::LowerSolve { unit_diagonal: attributes.flag("unit_diagonal")? }), &[a, x]);
-    if upper {
-        x = b.reverse(x, &[rows]);
-    }
+    x = b.infer(Op::Linalg(Linalg::TriangularSolve { lower, unit_diagonal: attributes.flag("unit_diagonal")? }), &[a, x]);
     Ok(if left { x } else { b.move_dim(x, rows, rows + 1) })
 }
 
-/// The configuration begins with two flags: whether to read the lower triangle, and whether to sort.
-pub(super) fn eigh(b: &mut Builder, site: &Site) -> Result<Values> {
-    let [a] = site.exactly()?;
-    let (rows, shape) = (rows(b, a)?, b.shape(a).to_vec());
-    let mut flags = site.attributes.text("backend_config")?.split(',').map(|flag| flag.trim() != "0");
-    let (lower, sorted) = (flags.next().unwrap_or(true), flags.next().unwrap_or(true));
+/// The row and the column of each element.
+pub(super) fn positions(b: &mut Builder, matrices: Value, rows: usize) -> [Value; 2] {
+    let shape = b.shape(matrices).to_vec();
+    [rows, rows + 1].map(|dim| b.iota(DType::I32, &shape, dim))
+}
 
-    let (row, column) = (b.iota(DType::I32, &shape, rows), b.iota(DType::I32, &shape, rows + 1));
+/// The Hermitian matrices that have one triangle of `a`.
+pub(super) fn hermitian(b: &mut Builder, a: Value, lower: bool) -> Result<Value> {
+    let rows = rows(b, a)?;
+    let [row, column] = positions(b, a, rows);
     let stored = if lower { b.gt(row, column) } else { b.lt(row, column) };
     let mirrored = adjoint(b, a, rows);
     let mut whole = b.select(stored, a, mirrored);
@@ -67,6 +63,21 @@ pub(super) fn eigh(b: &mut Builder, site: &Site) -> Result<Values> {
         whole = b.select(diagonal, real, whole);
     }
     b.status()?;
+    Ok(whole)
+}
+
+/// The configuration begins with two flags: whether to read the lower triangle, and whether to sort.
+pub(super) fn eigh(b: &mut Builder, site: &Site) -> Result<Values> {
+    let [a] = site.exactly()?;
+    let mut flags = site.attributes.text("backend_config")?.split(',').map(|flag| flag.trim() != "0");
+    let lower = flags.next().unwrap_or(true);
+    eigenpairs(b, a, lower, flags.next().unwrap_or(true))
+}
+
+/// The vectors, and then the values.
+pub(super) fn eigenpairs(b: &mut Builder, a: Value, lower: bool, sorted: bool) -> Result<Values> {
+    let (rows, shape) = (rows(b, a)?, b.shape(a).to_vec());
+    let whole = hermitian(b, a, lower)?;
     let found = b.try_node(Op::Linalg(Linalg::Eigh), &[whole], None)?;
     if !sorted {
         return Ok(found);

@@ -10,6 +10,7 @@ mod custom;
 mod elementwise;
 mod formula;
 mod gspmd;
+mod hip_calls;
 mod linalg;
 mod movement;
 mod normalization;

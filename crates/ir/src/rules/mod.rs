@@ -4,6 +4,7 @@
 //! outside. Whatever passes may be indexed by its attributes, and its sizes multiplied, without further checks.
 
 mod elementwise;
+mod linalg;
 mod movement;
 mod numerical;
 mod regions;

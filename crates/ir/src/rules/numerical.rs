@@ -1,10 +1,10 @@
-//! The rules of products, transforms, factorisations, top-k and the bit generators.
+//! The rules of products, transforms, top-k and the bit generators.
 
 use smallvec::smallvec;
 
 use super::regions::check_window;
 use super::{Signature, Verdict, check_dims, check_permutation, extents, require};
-use crate::{Convolution, DType, DotDims, FftKind, Linalg, Ragged, RngAlgorithm, TensorType, other_dims};
+use crate::{Convolution, DType, DotDims, FftKind, Ragged, RngAlgorithm, TensorType, other_dims};
 
 impl Signature<'_> {
     pub(super) fn top_k(&self) -> Verdict {
@@ -88,36 +88,6 @@ impl Signature<'_> {
         };
         require!(*operand == takes, "it takes {takes}");
         Ok(gives)
-    }
-
-    pub(super) fn linalg(&self, op: Linalg) -> Verdict {
-        let (a, second) = match op {
-            Linalg::LowerSolve { .. } | Linalg::HouseholderProduct => self.exactly().map(|[a, b]| (a, b))?,
-            _ => self.exactly().map(|[a]| (a, a))?,
-        };
-        require!(a.dtype.is_float() || a.dtype.is_complex(), "it is not defined on {}", a.dtype);
-        let (batch, &[rows, columns]) = a.shape.split_last_chunk().ok_or("it takes matrices")?;
-        let batched = |dtype, shape: &[u64]| TensorType::new(dtype, &[batch, shape].concat());
-        let square = !matches!(op, Linalg::Lu | Linalg::Qr | Linalg::HouseholderProduct);
-        require!(!square || rows == columns, "the matrices must be square");
-        let last = second.shape.last().copied().unwrap_or_default();
-        let steps = rows.min(columns);
-        Ok(match op {
-            Linalg::Cholesky => smallvec![a.clone()],
-            Linalg::LowerSolve { .. } => {
-                require!(*second == batched(a.dtype, &[rows, last]), "the right-hand side does not match");
-                smallvec![second.clone()]
-            }
-            Linalg::Lu => smallvec![a.clone(), batched(DType::I32, &[steps]), batched(DType::I32, &[rows])],
-            Linalg::Qr => smallvec![a.clone(), batched(a.dtype, &[steps])],
-            Linalg::HouseholderProduct => {
-                require!(*second == batched(a.dtype, &[last]), "the scales do not match");
-                require!(last <= columns && columns <= rows, "it needs reflectors <= columns <= rows");
-                smallvec![a.clone()]
-            }
-            Linalg::Orthogonalize => smallvec![a.clone(), a.clone()],
-            Linalg::Eigh => smallvec![a.clone(), batched(a.dtype.real(), &[rows])],
-        })
     }
 
     pub(super) fn rng_bits(&self, algorithm: RngAlgorithm) -> Verdict {

@@ -165,7 +165,14 @@ impl Dialect for Nvptx {
     }
 
     fn matrix(&self, out: &mut Printer, instruction: &MatrixInstruction, [a, b, c]: [Operand; 3]) -> Operand {
-        let [a, b] = [a, b].map(|words| lanes(out, &words));
+        let [a, b] = [a, b].map(|words| match instruction.input {
+            InputType::F64 => {
+                let ty = Scalar::F64.vector(words.ty.lanes / 2);
+                let doubles = out.define(ty, format_args!("bitcast {words} to {ty}"));
+                if ty.lanes == 1 { vec![doubles] } else { lanes(out, &doubles) }
+            }
+            _ => lanes(out, &words),
+        });
         let format = match instruction.input {
             InputType::F8E4M3 => "e4m3",
             InputType::F8E5M2 => "e5m2",

@@ -152,7 +152,7 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
         Op::Fft { lengths, .. } => across(rank, &|dim| parallel_if(dim < rank - lengths.len(), Whole)),
         Op::Linalg(op) => {
             let columns =
-                matches!(op, Linalg::LowerSolve { .. }).then(|| Factor::new(Parallel, [(1, rank - 1), (2, rank - 1)]));
+                matches!(op, Linalg::TriangularSolve { .. }).then(|| Factor::new(Parallel, [(1, rank - 1), (2, rank - 1)]));
             across(rank - 2, &|_| Parallel).into_iter().chain(columns).collect()
         }
         Op::Dot(dims) => dot(dims, rank, shapes[1].len()),

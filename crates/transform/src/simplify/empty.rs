@@ -41,6 +41,10 @@ impl Simplifier {
                 [self.zeros(&types[0]), self.zeros(&types[1]), self.single(order, &[], types[2].clone())][..].into()
             }
             Op::Linalg(Linalg::HouseholderProduct) => Values::from_elem(self.identity_matrices(&types[0]), 1),
+            Op::Linalg(Linalg::Reflect { .. }) => x[..1].into(),
+            Op::Linalg(Linalg::Svd(_)) => {
+                [self.zeros(&types[0]), self.identity_matrices(&types[1]), self.identity_matrices(&types[2])][..].into()
+            }
             _ => types.iter().map(|ty| self.zeros(ty)).collect(),
         })
     }

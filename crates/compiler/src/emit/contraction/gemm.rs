@@ -1,20 +1,18 @@
 //! The tiled GEMM. A convolution is the same kernel, whose left operand is windows on the image.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use ir::{Op, Ragged};
-use kernel::{Builder, Index, Val, delinearize};
-use tile::{Accumulator, Axis, Edge, LdsPool, Masked, MmaGrid, PipelinedLoop, Window};
+use kernel::{Builder, Index, delinearize};
+use tile::{LdsPool, Masked, Tile, Window};
 
 use super::operand_at;
-use super::operand_tile::OperandTile;
 use super::ragged::Groups;
 use super::split_k::Destination;
+use super::tile_product::TileProduct;
 use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RHS};
 use crate::emit::{EmitContext, KernelBuilder};
 use crate::plan::GemmConfig;
-use crate::scalar::storage;
 
 pub fn emit(cx: &EmitContext, config: &GemmConfig) {
     let contraction = Contraction::of(cx.graph, cx.node).with_innermost(config.innermost);
@@ -29,7 +27,8 @@ pub fn emit(cx: &EmitContext, config: &GemmConfig) {
         Place::of(k, config, sizes).in_each_piece(k, config, |place| {
             let workgroup = GemmWorkgroup { k, config, contraction: &contraction, sizes, operands, place };
             pool.clear();
-            workgroup.write(&workgroup.multiply(&pool), &pool, &destination);
+            let product = TileProduct { b: k, config, pool: &pool };
+            workgroup.write(&product, &workgroup.multiply(&product), &destination);
         });
     });
     destination.finish();
@@ -89,32 +88,14 @@ struct GemmWorkgroup<'a, 'cx> {
 }
 
 impl GemmWorkgroup<'_, '_> {
-    fn multiply(&self, pool: &LdsPool) -> Accumulator {
-        let Self { k, config, sizes, operands, ref place, .. } = *self;
-        let tiles = [0, 1].map(|side| {
-            let element = move |row: &Index, column: &Index| self.element(operands[side], row, column);
-            let extents = [config.tile[side], config.tile[2]];
-            OperandTile::new(k, pool, (config.mma, config.loads[side]), extents, config.stages, element)
-        });
+    fn multiply(&self, product: &TileProduct) -> Tile {
+        let Self { sizes, operands, ref place, .. } = *self;
         let (columns, iterations) = self.own_k();
-        let inputs = [0, 1].map(|side| {
-            let origin = [place.origin[side].clone(), columns.start.clone()];
-            let rows = sizes.free(operands[side]);
-            let mut input =
-                tiles[side].input(Window { origin, extents: [rows.into(), columns.end.clone()] }, Axis::Column);
-            // A copy of zeros reads nothing, where much of the tile would repeat its last row.
-            if input.fill.is_direct && rows < config.tile[side].into() {
-                input.fill.edges = [Edge::Zero; 2];
-            }
-            input
+        let windows = [0, 1].map(|side| Window {
+            origin: [place.origin[side].clone(), columns.start.clone()],
+            extents: [sizes.free(operands[side]).into(), columns.end.clone()],
         });
-
-        let of_stage = |stage: &Index| tiles.each_ref().map(|tile| tile.operand(stage));
-        let grid = MmaGrid::of(config.mma.atom, config.waves, &of_stage(&Index::zero()));
-        let accumulator = Accumulator::new(k, grid, storage(config.mma.accumulator).0);
-        let main_loop = PipelinedLoop { inputs: &inputs, unroll: config.unroll, prefetches: true };
-        main_loop.multiply(k, iterations, &accumulator, &of_stage, config.reads_ahead);
-        accumulator
+        product.multiply(windows, iterations, |side, row, column| self.element(operands[side], row, column), |_| {})
     }
 
     fn element(&self, operand: usize, row: &Index, column: &Index) -> Masked {
@@ -159,22 +140,13 @@ impl GemmWorkgroup<'_, '_> {
         (columns, super::share_of(k, live, &place.split, config.split_k.parts))
     }
 
-    fn write(&self, accumulator: &Accumulator, pool: &LdsPool, destination: &Destination) {
-        let Self { k, config, contraction, sizes, operands, ref place } = *self;
+    fn write(&self, product: &TileProduct, sums: &Tile, destination: &Destination) {
+        let Self { k, contraction, sizes, operands, ref place, .. } = *self;
         let window = Window::new(place.origin.each_ref(), operands.map(|operand| sizes.free(operand)));
         let [rows, columns] = operands.map(GemmDim::free);
-        let written = Cell::new(0u32);
-        let write = |mask: Val, [row, column]: &[Index; 2], sum: Val| {
+        product.store(sums, &window, |mask, [row, column], sum| {
             let counters = contraction.counters(&[(GemmDim::Batch, &place.batch), (rows, row), (columns, column)]);
             destination.write(k, mask, &place.split, &contraction.result_coordinates(&counters), sum);
-            written.set(written.get() + 1);
-            if config.epilogue_batch.is_some_and(|batch| written.get().is_multiple_of(batch)) {
-                k.pin();
-            }
-        };
-        match config.drain {
-            Some(drain) => accumulator.get(k).store_through_lds(k, pool, drain, &window, write),
-            None => accumulator.get(k).store(k, &window, write),
-        }
+        });
     }
 }

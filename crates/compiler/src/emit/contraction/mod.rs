@@ -6,6 +6,7 @@ pub mod gemm;
 mod operand_tile;
 mod ragged;
 mod split_k;
+pub mod tile_product;
 
 use std::ops::Range;
 

@@ -1,11 +1,10 @@
 //! Jacobi's methods for eigenvectors and singular vectors, with all the rotations of a round applied at once.
 
 use ir::{BinaryOp, DType};
-use kernel::{Atomic, Binary, Cast, Index, Scalar};
+use kernel::{Atomic, Binary, Index, Scalar};
 
-use super::householder::identity;
-use super::matrix::{Matrix, MatrixGroup, Total};
-use super::number::Number;
+use super::matrix::{Matrix, MatrixGroup};
+use crate::emit::number::{Number, Total, power_of_two_below};
 use crate::analysis::MatrixBatch;
 use crate::scalar::Expr;
 
@@ -26,11 +25,11 @@ pub fn emit(group: &MatrixGroup, batch: MatrixBatch, sides: Sides) {
     let padded = batch.with_even_sides();
     let n = batch.rows;
     let even = padded.rows;
-    let [a, vectors, rotations] = [padded, padded, batch.rotations()].map(|batch| group.workspace(batch, None));
+    let [a, vectors, rotations] = [padded, padded, batch.rotations()].map(|batch| group.shared(batch));
     group.each_element(padded, |i, j| {
         let given = batch.operand(k, 0, &group.threads.task, &k.min_index(i, n - 1), &k.min_index(j, n - 1));
         a.set(i, j, given.unless(k.or(k.equal(i, n), k.equal(j, n)), given.constant(0.0)));
-        vectors.set(i, j, identity(k, batch, i, j));
+        vectors.set(i, j, Number::identity(k, batch.dtype, i, j));
     });
     k.barrier();
     let all = [Index::zero(), (even * even).into()];
@@ -50,12 +49,6 @@ pub fn emit(group: &MatrixGroup, batch: MatrixBatch, sides: Sides) {
         Sides::Both => group.store(batch.vectors(n), 1, |_, j| checked(a.get(j, j).scaled(unit))),
         Sides::Right => group.store(batch, 0, |i, j| checked(a.get(i, j).scaled(unit))),
     }
-}
-
-/// The largest normal power of two up to `x`, or the smallest if there is none.
-fn power_of_two_below(x: Expr) -> Expr {
-    let power = (x.bits() & x.constant(f64::INFINITY).bits()).cast(Cast::Bits, x.scalar());
-    power.binary(Binary::Maximum, if x.scalar() == Scalar::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() })
 }
 
 struct Jacobi<'a, 'k, 'j> {

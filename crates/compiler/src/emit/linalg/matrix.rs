@@ -1,12 +1,11 @@
-//! Matrices in LDS or device memory, and the threads that work on one together.
+//! Matrices in LDS, and the threads that work on one together.
 
 use ir::{BinaryOp, DType, Op};
 use kernel::{Index, Val};
 
-use super::number::Number;
+use crate::emit::number::Number;
 use crate::analysis::MatrixBatch;
-use crate::command::Array;
-use crate::emit::thread_group::{ThreadGroup, ThreadGroups, strided, strided_deep};
+use crate::emit::thread_group::{ThreadGroup, ThreadGroups, strided};
 use crate::emit::{EmitContext, KernelBuilder};
 use crate::generate::{ArrayView, Variable};
 use crate::plan::MatrixGroupConfig;
@@ -30,27 +29,6 @@ impl MatrixBatch {
         let element = value.element(k.cx.result_type(number).dtype);
         k.write_at(k.bool(true), number, self.place(matrix, row, column), element);
     }
-
-    /// Device memory to work in: the given result's own where that can hold the numbers, and scratch elsewhere.
-    pub fn stored(self, cx: &EmitContext, result: Option<usize>) -> DeviceMatrices {
-        let is_like = |&number: &usize| cx.result_type(number).dtype == self.dtype;
-        let array = result.filter(is_like).map(|number| cx.result(number));
-        DeviceMatrices { batch: self, array: array.unwrap_or_else(|| cx.scratch(self.dtype, self.elements())) }
-    }
-}
-
-/// A batch of matrices in device memory.
-#[derive(Clone, Copy)]
-pub struct DeviceMatrices {
-    pub batch: MatrixBatch,
-    pub array: Array,
-}
-
-impl DeviceMatrices {
-    pub fn matrix<'k>(self, k: &'k KernelBuilder, number: &Index) -> Matrix<'k> {
-        let MatrixBatch { rows, columns, .. } = self.batch;
-        Matrix { b: k, view: k.output(self.array), first: number * (rows * columns), pitch: columns }
-    }
 }
 
 pub struct Matrix<'b> {
@@ -61,13 +39,6 @@ pub struct Matrix<'b> {
 }
 
 impl<'b> Matrix<'b> {
-    /// The `slot`th of `count` new matrices in LDS.
-    pub fn shared(k: &'b KernelBuilder, batch: MatrixBatch, slot: &Index, count: u64) -> Self {
-        let length = batch.rows * batch.lds_pitch();
-        let view = k.shared_elements(batch.dtype, count * length);
-        Self { b: k, view, first: slot * length, pitch: batch.lds_pitch() }
-    }
-
     pub fn dtype(&self) -> DType {
         self.view.dtype
     }
@@ -80,37 +51,10 @@ impl<'b> Matrix<'b> {
         self.view.store(self.b, &self.first + row.into() * self.pitch + column, value.element(self.view.dtype));
     }
 
-    /// Sets an element, and hands it on.
-    pub fn keep(&self, row: &Index, column: &Index, value: Number<'b>) -> Number<'b> {
-        self.set(row, column, value);
-        value
-    }
-
     pub fn swap_rows(&self, rows: [&Index; 2], column: &Index) {
         let [upper, lower] = rows.map(|row| self.get(row, column));
         self.set(rows[0], column, lower);
         self.set(rows[1], column, upper);
-    }
-}
-
-/// A number that a thread changes as it loops.
-pub struct Total<'b> {
-    b: &'b kernel::Builder,
-    dtype: DType,
-    variable: Variable,
-}
-
-impl<'b> Total<'b> {
-    pub fn new(dtype: DType, initial: Number<'b>) -> Self {
-        Self { b: initial.re.b, dtype, variable: Variable::new(initial.re.b, initial.element(dtype)) }
-    }
-
-    pub fn get(&self) -> Number<'b> {
-        Number::of(self.b, self.variable.get(self.b))
-    }
-
-    pub fn update(&self, change: impl FnOnce(Number<'b>) -> Number<'b>) {
-        self.variable.set(self.b, change(self.get()).element(self.dtype));
     }
 }
 
@@ -128,16 +72,11 @@ impl<'k> MatrixGroup<'k, '_> {
         groups.launch(cx, |threads| body(&MatrixGroup { k: threads.k, threads, config }));
     }
 
-    /// Room for this group's matrix: in LDS, or else as [`MatrixBatch::stored`] finds it.
-    pub fn workspace(&self, batch: MatrixBatch, result: Option<usize>) -> Matrix<'k> {
-        match self.config.in_lds {
-            true => self.shared(batch),
-            false => batch.stored(self.k.cx, result).matrix(self.k, &self.threads.task),
-        }
-    }
-
+    /// Room for this group's matrix.
     pub fn shared(&self, batch: MatrixBatch) -> Matrix<'k> {
-        Matrix::shared(self.k, batch, &self.threads.slot, self.threads.groups.per_workgroup)
+        let length = batch.rows * batch.lds_pitch();
+        let view = self.k.shared_elements(batch.dtype, self.threads.groups.per_workgroup * length);
+        Matrix { b: self.k, view, first: &self.threads.slot * length, pitch: batch.lds_pitch() }
     }
 
     /// Shares out the elements of a whole matrix in the order of memory.
@@ -145,16 +84,11 @@ impl<'k> MatrixGroup<'k, '_> {
         self.threads.each(0, batch.rows * batch.columns, |at| body(&(&at / batch.columns), &(at % batch.columns)));
     }
 
-    /// Shares out some rows of one column.
-    pub fn each_row<T>(&self, rows: [Index; 2], load: impl Fn(&Index) -> T, finish: impl Fn(&Index, T)) {
-        self.threads.each_deep(rows, self.config.workspace_loads, load, finish);
-    }
-
     /// Shares out some rows among the threads that lie in the same column as this one.
-    pub fn down_column<T>(&self, [top, bottom]: [Index; 2], load: impl Fn(&Index) -> T, finish: impl Fn(&Index, T)) {
+    pub fn down_column(&self, [top, bottom]: [Index; 2], body: impl FnOnce(Index)) {
         let first = top + &self.threads.lane / self.config.width;
         let height = self.config.size / self.config.width;
-        strided_deep(self.k, [first, bottom], [height, self.config.workspace_loads], load, finish);
+        strided(self.k, first, bottom, height, body);
     }
 
     /// Subtracts `left(i) * right(j)` from each element of a block.
@@ -168,7 +102,7 @@ impl<'k> MatrixGroup<'k, '_> {
     ) {
         strided(self.k, start + &self.threads.lane % self.config.width, end, self.config.width, |j| {
             let factor = right(&j);
-            self.down_column(rows, |i| a.get(i, &j) - left(i) * factor, |i, value| a.set(i, &j, value));
+            self.down_column(rows, |i| a.set(&i, &j, a.get(&i, &j) - left(&i) * factor));
         });
     }
 
@@ -203,12 +137,12 @@ impl<'k> MatrixGroup<'k, '_> {
     }
 
     /// The sum or the maximum of real terms that are not negative, over some rows, in every thread.
-    pub fn reduce(&self, op: BinaryOp, dtype: DType, rows: [Index; 2], term: impl Fn(&Index) -> Expr<'k>) -> Expr<'k> {
+    pub fn reduce(&self, op: BinaryOp, dtype: DType, [top, bottom]: [Index; 2], term: impl Fn(&Index) -> Expr<'k>) -> Expr<'k> {
         let k = self.k;
         let dtype = dtype.real();
         let combine = |x, y| scalar::apply(k, &Op::Binary(op), &[x, y], dtype);
         let own = Variable::new(k, crate::generate::zero(k, dtype));
-        self.each_row(rows, term, |_, re| own.set(k, combine(own.get(k), Number { re, im: None }.element(dtype))));
+        self.threads.each(top, bottom, |i| own.set(k, combine(own.get(k), Number::from(term(&i)).element(dtype))));
         self.threads.reduce(vec![own.get(k)], |x, y| vec![combine(x[0], y[0])])[0].expr(k)
     }
 }

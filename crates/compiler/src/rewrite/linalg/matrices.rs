@@ -1,11 +1,13 @@
-//! Formulas and loops on batches of matrices, `[count, rows, columns]`.
+//! Formulas on batches of matrices, `[count, rows, columns]`.
 //!
 //! A row, a column or a number for each matrix keeps all three dimensions, and [`stretch`] repeats it.
 
-use ir::{BinaryOp, Builder, DType, Direction, Op, TensorType, Value};
+use ir::{BinaryOp, Builder, DType, Direction, IndexedDims, Linalg, Op, Value};
 
 pub const ROWS: usize = 1;
 pub const COLUMNS: usize = 2;
+/// Up to this many rows, the product of reflectors costs less than applying them by panels.
+const MAX_TINY_ROWS: u64 = 64;
 
 pub fn extents(b: &Builder, x: Value) -> [u64; 3] {
     b.shape(x).try_into().expect("a batch of matrices has three dimensions")
@@ -27,28 +29,23 @@ pub fn reduce(b: &mut Builder, op: BinaryOp, x: Value, dims: &[usize]) -> Value 
     b.reshape(reduced, &shape)
 }
 
-/// The row or the column of each element of `model`.
-pub fn positions(b: &mut Builder, model: Value, dim: usize) -> Value {
-    let shape = extents(b, model);
-    b.iota(DType::I32, &shape, dim)
-}
-
-/// Where the row or the column of an element of `model` compares so with `position`.
-pub fn at(b: &mut Builder, model: Value, dim: usize, direction: Direction, position: Value) -> Value {
-    let own = positions(b, model, dim);
-    b.compare(direction, own, position)
-}
-
 /// Where the row of an element of `model` compares so with its column.
 pub fn triangle(b: &mut Builder, model: Value, direction: Direction) -> Value {
-    let columns = positions(b, model, COLUMNS);
-    at(b, model, ROWS, direction, columns)
+    let shape = extents(b, model);
+    let [rows, columns] = [ROWS, COLUMNS].map(|dim| b.iota(DType::I32, &shape, dim));
+    b.compare(direction, rows, columns)
 }
 
-pub fn identity_like(b: &mut Builder, model: Value) -> Value {
-    let on_diagonal = triangle(b, model, Direction::Eq);
-    let one = b.full_like(model, 1);
-    or_zero(b, on_diagonal, one)
+/// The vectors `[count, length]` as rows.
+pub fn as_rows(b: &mut Builder, vectors: Value) -> Value {
+    let shape = [b.shape(vectors)[0], 1, b.shape(vectors)[1]];
+    b.reshape(vectors, &shape)
+}
+
+/// The inverse of that.
+pub fn as_vectors(b: &mut Builder, rows: Value) -> Value {
+    let [count, _, length] = extents(b, rows);
+    b.reshape(rows, &[count, length])
 }
 
 /// `x` where `keep` holds, and zero elsewhere.
@@ -78,10 +75,10 @@ pub fn scale(b: &mut Builder, op: BinaryOp, x: Value, factors: Value) -> Value {
     scaled.into_iter().reduce(|re, im| b.complex(re, im)).expect("a number has a part")
 }
 
-/// The sum or the maximum of the magnitudes of each element's parts.
-pub fn magnitude(b: &mut Builder, op: BinaryOp, x: Value) -> Value {
+/// The larger of the magnitudes of each element's parts.
+pub fn largest_part(b: &mut Builder, x: Value) -> Value {
     let sizes: Vec<Value> = parts(b, x).into_iter().map(|part| b.abs(part)).collect();
-    sizes.into_iter().reduce(|re, im| b.binary(op, re, im)).expect("a number has a part")
+    sizes.into_iter().reduce(|re, im| b.max(re, im)).expect("a number has a part")
 }
 
 pub fn abs_squared(b: &mut Builder, x: Value) -> Value {
@@ -89,40 +86,35 @@ pub fn abs_squared(b: &mut Builder, x: Value) -> Value {
     squares.into_iter().reduce(|re, im| b.add(re, im)).expect("a number has a part")
 }
 
-/// The encodings of `F32` or `F64` numbers, as signed integers.
-pub fn encodings(b: &mut Builder, x: Value) -> Value {
-    let integer = if b.dtype(x) == DType::F64 { DType::I64 } else { DType::I32 };
-    b.bitcast(x, integer)
+/// From each matrix, the columns that its vector of `numbers` names.
+pub fn take_columns(b: &mut Builder, x: Value, numbers: Value) -> Value {
+    let shape = [b.shape(numbers), &[1]].concat();
+    let indices = b.reshape(numbers, &shape);
+    let dims = IndexedDims {
+        window: [ROWS][..].into(),
+        collapsed: [COLUMNS][..].into(),
+        index_map: [COLUMNS][..].into(),
+        operand_batch: [0][..].into(),
+        indices_batch: [0][..].into(),
+    };
+    let slice_sizes = vec![1, extents(b, x)[ROWS], 1];
+    b.infer(Op::Gather { dims: dims.into(), slice_sizes }, &[x, indices])
 }
 
-/// Runs `body` on the iteration's number and the carries, `count` times, and gives the last carries.
-pub fn repeat(
-    b: &mut Builder,
-    count: u64,
-    carries: &[Value],
-    body: impl FnOnce(&mut Builder, Value, &[Value]) -> Vec<Value>,
-) -> Vec<Value> {
-    repeat_while(b, count, carries, |_, _| None, body)
+/// The results of a factorisation that has `N`.
+pub fn factor<const N: usize>(b: &mut Builder, op: Linalg, operands: &[Value]) -> [Value; N] {
+    let results = b.infer_many(Op::Linalg(op), operands);
+    std::array::from_fn(|number| results[number.min(results.len() - 1)])
 }
 
-/// As [`repeat`], but stops early where `goes_on` gives a predicate of the carries, and that is false.
-pub fn repeat_while(
-    b: &mut Builder,
-    max_count: u64,
-    carries: &[Value],
-    goes_on: impl FnOnce(&mut Builder, &[Value]) -> Option<Value>,
-    body: impl FnOnce(&mut Builder, Value, &[Value]) -> Vec<Value>,
-) -> Vec<Value> {
-    let operands = [&[b.scalar(DType::I32, 0)], carries].concat();
-    let types: Vec<TensorType> = operands.iter().map(|&operand| b.ty(operand).clone()).collect();
-    let condition = b.region(&types, |b, x| {
-        let limit = b.full_like(x[0], max_count);
-        let has_time = b.lt(x[0], limit);
-        vec![goes_on(b, &x[1..]).map_or(has_time, |wanted| b.and(has_time, wanted))]
-    });
-    let body = b.region(&types, |b, x| {
-        let one = b.full_like(x[0], 1);
-        [vec![b.add(x[0], one)], body(b, x[0], &x[1..])].concat()
-    });
-    b.emit_many(Op::While { condition, body }, &operands, &types)[1..].to_vec()
+pub fn is_tiny(b: &Builder, packed: Value) -> bool {
+    b.shape(packed).iter().rev().take(2).all(|&side| side <= MAX_TINY_ROWS)
+}
+
+/// The first `columns` of the `q` of packed factors and their taus.
+pub fn basis(b: &mut Builder, [packed, taus]: [Value; 2], columns: u64) -> Value {
+    let [count, rows, _] = extents(b, packed);
+    let zero = b.scalar(b.dtype(packed), 0);
+    let resized = b.pad(packed, zero, &[0; 3], &[count, rows, columns]);
+    b.infer(Op::Linalg(Linalg::HouseholderProduct), &[resized, taus])
 }

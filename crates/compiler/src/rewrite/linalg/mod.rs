@@ -1,40 +1,66 @@
-//! Rewrites the factorisations that would keep one workgroup busy for long as loops of operations that fill the device.
+//! Rewrites the factorisations and solves that have no kernels of their own in terms of those that have.
 
-mod block_jacobi;
 mod matrices;
-mod tall;
+mod scaling;
+mod spectral;
+mod tridiagonal_solve;
+mod upper_cholesky;
 
-use ir::{Builder, DType, Linalg, TensorType, Value, Values};
+use ir::{Builder, DType, Linalg, Node, Value, Values};
+use target::Target;
+pub use upper_cholesky::transposed_factor;
 
-use crate::cost::linalg::{MAX_JACOBI_SIDE, is_too_tall_for_panels};
+use super::Rewriter;
+use crate::analysis::MatrixBatch;
+use crate::cost::linalg::LinalgProblem;
 
-/// What stands for a factorisation with these result types, if it should not stay as it is.
-pub fn rewrite(b: &mut Builder, op: Linalg, operands: &[Value], results: &[TensorType]) -> Option<Values> {
-    let (batch, &[rows, columns]) = b.shape(operands[0]).split_last_chunk()?;
-    let batch_rank = batch.len();
-    let count: u64 = batch.iter().product();
-    let is_tall = is_too_tall_for_panels(rows, count * columns);
-    let algorithm: fn(&mut Builder, &[Value]) -> Vec<Value> = match op {
-        _ if operands.iter().any(|&operand| b.ty(operand).elements() == 0) => return None,
-        Linalg::Eigh if rows > MAX_JACOBI_SIDE => |b, x| block_jacobi::eigh(b, x[0]),
-        Linalg::Orthogonalize if rows > MAX_JACOBI_SIDE => |b, x| block_jacobi::orthogonalize(b, x[0]),
-        Linalg::Lu if is_tall => |b, x| tall::lu(b, x[0]),
-        Linalg::Qr if is_tall => |b, x| tall::qr(b, x[0]),
-        Linalg::HouseholderProduct if is_tall => |b, x| vec![tall::householder_product(b, x[0], x[1])],
-        _ => return None,
+/// What stands for a factorisation, if it should not stay as it is.
+pub fn rewrite(b: &mut Rewriter, node: &Node, op: Linalg, operands: &[Value]) -> Option<Values> {
+    let target = b.context.target;
+    let graph = b.old;
+    let is_narrow = b.dtype(operands[0]).bits() < 32;
+    let is_blocked = || LinalgProblem { op, batch: MatrixBatch::of(graph.ty(node.results[0])) }.is_blocked(target);
+    let changes = match op {
+        Linalg::Svd(_) | Linalg::Tridiagonalize | Linalg::TridiagonalSolve { .. } => true,
+        Linalg::Eigh | Linalg::Orthogonalize => is_blocked(),
+        Linalg::Reflect { .. } if matrices::is_tiny(b, operands[1]) => true,
+        _ => is_narrow && is_blocked(),
     };
+    if !changes {
+        return None;
+    }
 
     // The algorithms see one batch dimension, and numbers of at least 32 bits.
+    let batch_rank = b.ty(operands[0]).rank() - 2;
+    let count: u64 = b.shape(operands[0])[..batch_rank].iter().product();
     let mut batches = Vec::new();
     for &operand in operands {
         let shape = [&[count], &b.shape(operand)[batch_rank..]].concat();
         let flat = b.reshape(operand, &shape);
-        batches.push(if b.dtype(flat).bits() < 32 { b.convert(flat, DType::F32) } else { flat });
+        batches.push(if is_narrow { b.convert(flat, DType::F32) } else { flat });
     }
     let mut values = Values::new();
-    for (value, ty) in algorithm(b, &batches).into_iter().zip(results) {
-        let shaped = b.reshape(value, &ty.shape);
-        values.push(b.convert(shaped, ty.dtype));
+    for (value, &result) in expand(b, target, op, &batches).into_iter().zip(&node.results) {
+        let shaped = b.reshape(value, graph.shape(result));
+        values.push(b.convert(shaped, graph.dtype(result)));
     }
     Some(values)
+}
+
+fn expand(b: &mut Builder, target: &Target, op: Linalg, x: &[Value]) -> Vec<Value> {
+    match op {
+        Linalg::Eigh => spectral::eigh(b, x[0]),
+        Linalg::Svd(vectors) => spectral::svd(b, target, x[0], vectors),
+        Linalg::Orthogonalize => spectral::orthogonalize(b, target, x[0]),
+        Linalg::Tridiagonalize => spectral::tridiagonalize(b, x[0]),
+        Linalg::TridiagonalSolve { perturb_singular } => {
+            vec![tridiagonal_solve::solve(b, x[0], [x[1], x[2], x[3]], perturb_singular)]
+        }
+        Linalg::Reflect { adjoint } if matrices::is_tiny(b, x[1]) => {
+            let q = matrices::basis(b, [x[1], x[2]], b.shape(x[0])[matrices::ROWS]);
+            let q = if adjoint { matrices::adjoint(b, q) } else { q };
+            vec![b.matmul(q, x[0])]
+        }
+        _ => b.infer_many(ir::Op::Linalg(op), x).to_vec(),
+    }
 }

@@ -10,8 +10,12 @@ use super::formula::{Term, formula};
 
 /// `None` for any other operation.
 pub(super) fn lower(b: &mut Builder, site: &Site) -> Option<Value> {
-    let (name, dtype) = (site.op.name.strip_prefix("chlo.")?, b.dtype(*site.operands.first()?));
-    Some(match (name, &site.operands[..]) {
+    function(b, site.op.name.strip_prefix("chlo.")?, &site.operands)
+}
+
+pub(super) fn function(b: &mut Builder, name: &str, operands: &[Value]) -> Option<Value> {
+    let dtype = b.dtype(*operands.first()?);
+    Some(match (name, operands) {
         ("square", &[x]) => b.mul(x, x),
         ("conj", &[x]) => b.conj(x),
         (_, &[z]) if dtype.is_complex() => {
