@@ -74,6 +74,7 @@ conformance: setup test-packages .venv/group-conformance judges
 	done; \
 	$(if $(JAX_TESTS),$(BIN)/python conformance/jax_multiprocess.py $(JAX_TESTS) || status=1;) \
 	INEXACT_PROGRAMS=0..500 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/compiler/test_same_bits.py || status=1; \
+	LINALG_EVERY_SIZE=1 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/operations/test_linalg_accuracy.py || status=1; \
 	RANDOM_PROGRAMS=0..2000 cargo test --release --locked --package=pjrt-rocm-random-programs || status=1; \
 	exit $$status
 

@@ -15,6 +15,7 @@ FILES = (
     "lax_control_flow_test",
     "lax_autodiff_test",
     "linalg_test",
+    "export_back_compat_test",
     "fft_test",
     "random_test",
     "nn_test",

@@ -1,9 +1,5 @@
-"""The names by which linear algebra reaches our compiler, and the few factorisations that run on the host.
+"""The names by which linear algebra reaches our compiler, and the few factorisations that run on the host."""
 
-The names are those of AMD's plugin, with its layouts, wherever that has one for the whole of a primitive.
-"""
-
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,25 +10,17 @@ from jax.interpreters import mlir
 
 from pjrt_rocm._jax_private import Rule, generic_rule, is_exporting
 
-CUSTOM_CALLS = ("hipsolver_ormqr_ffi", "hipsparse_gtsv2_ffi", "hip_tridiagonal_solve_perturbed")
-"""Those that `jax.export` does not know to be stable."""
+CUSTOM_CALLS = ("Syevd", "Sytrd", "Gesvd", "Gtsv", "Ormqr", "PivotsToPermutation")
+"""Those that are the plugin's own."""
 
 
-def _call(name: str, ctx: Any, operands: Sequence[Any], results: Sequence[Any], **attributes: Any) -> list[Any]:
-    """Calls one of AMD's libraries by name. Those take their matrices column by column."""
-    rank = max(array.ndim for array in ctx.avals_in)
-    column_major = (rank - 2, rank - 1, *reversed(range(rank - 2)))
+def _call(name: str, *flags: str) -> Rule:
+    """The rule that writes a custom call, with those of the primitive's parameters."""
 
-    def layouts(arrays: Sequence[Any]) -> list[Any]:
-        return [column_major if array.ndim == rank else None for array in arrays]
+    def lower(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+        return jax.ffi.ffi_lowering(name)(ctx, *operands, **{flag: bool(params.get(flag)) for flag in flags})
 
-    rule = jax.ffi.ffi_lowering(name, operand_layouts=layouts(ctx.avals_in), result_layouts=layouts(results))
-    return list(rule(ctx.replace(avals_out=list(results)), *operands, **attributes))
-
-
-def _info(matrices: Any) -> Any:
-    """The type of LAPACK's report. It is never read here, since the compiler gives NaN where it would have one."""
-    return jax.core.ShapedArray(matrices.shape[:-2], np.int32)
+    return lower
 
 
 def _subset(subset_by_index: tuple[int, int], count: int) -> slice:
@@ -44,15 +32,10 @@ def _subset(subset_by_index: tuple[int, int], count: int) -> slice:
     return slice(start, stop)
 
 
-def _lu(primitive: Primitive, ctx: Any, matrix: Any) -> Any:
-    return jax.ffi.ffi_lowering("LuDecomposition")(ctx, matrix)
-
-
 def _eigh(primitive: Primitive, ctx: Any, matrix: Any, *, lower: bool, subset_by_index: Any, **params: Any) -> Any:
     (a,) = ctx.avals_in
     if subset_by_index in (None, (0, a.shape[-1])):
-        results = [*ctx.avals_out, _info(a)]
-        return _call("hipsolver_syevd_ffi", ctx, [matrix], results, lower=lower, algorithm=np.uint8(0))[:2]
+        return _call("Syevd", "lower")(primitive, ctx, matrix, lower=lower)
     kept = _subset(subset_by_index, a.shape[-1])
 
     def some(a: jax.Array) -> list[jax.Array]:
@@ -65,10 +48,7 @@ def _svd(primitive: Primitive, ctx: Any, matrix: Any, *, subset_by_index: Any, *
     (a,) = ctx.avals_in
     short_side = jax.core.min_dim(*a.shape[-2:])
     if subset_by_index in (None, (0, short_side)):
-        values, *vectors = ctx.avals_out
-        results = [a, values, *(vectors or [jax.core.ShapedArray((), a.dtype)] * 2), _info(a)]
-        flags = {name: params[name] for name in ("full_matrices", "compute_uv")}
-        return _call("hipsolver_gesdd_ffi", ctx, [matrix], results, transposed=False, **flags)[1 : 2 + len(vectors)]
+        return _call("Gesvd", "full_matrices", "compute_uv")(primitive, ctx, matrix, **params)
     kept = _subset(subset_by_index, short_side)
 
     def some(a: jax.Array) -> list[jax.Array]:
@@ -78,11 +58,6 @@ def _svd(primitive: Primitive, ctx: Any, matrix: Any, *, subset_by_index: Any, *
         return [values[..., kept], left[..., kept], right[..., kept, :]]
 
     return mlir.lower_fun(some, multiple_results=True)(ctx, matrix)
-
-
-def _tridiagonal_solve(primitive: Primitive, ctx: Any, *operands: Any, perturb_singular: bool = False) -> Any:
-    name = "hip_tridiagonal_solve_perturbed" if perturb_singular else "hipsparse_gtsv2_ffi"
-    return _call(name, ctx, operands, ctx.avals_out)
 
 
 def _on_host(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -113,9 +88,12 @@ def _sparse_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any)
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("cholesky", "geqrf", "householder_product"), generic_rule),
     **dict.fromkeys(("eig", "schur", "hessenberg", "geqp3"), _on_host),
-    "lu": _lu,
+    "lu": _call("LuDecomposition"),
+    "lu_pivots_to_permutation": _call("PivotsToPermutation"),
+    "ormqr": _call("Ormqr", "left", "transpose"),
+    "tridiagonal": _call("Sytrd", "lower"),
     "eigh": _eigh,
     "svd": _svd,
-    "tridiagonal_solve": _tridiagonal_solve,
+    "tridiagonal_solve": _call("Gtsv", "perturb_singular"),
     "spsolve": _sparse_solve,
 }

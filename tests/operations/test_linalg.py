@@ -1,4 +1,4 @@
-"""Factorisations and solves: in LDS, by one workgroup in memory, in panels, and by the whole chip."""
+"""Factorisations and solves: in LDS, and by blocked algorithms. `test_linalg_accuracy.py` has the hard matrices."""
 
 import functools
 import re
@@ -7,15 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import WAVE_SIZES, assert_close, check, count, gpu, on, random, run_on
+from harness import WAVE_SIZES, assert_close, check, count, gpu, isolated, on, random, run_on
 from jax import lax
+from lapack import adjoint
 
 SQUARES = [((37, 5, 5), np.float32), ((2, 33, 33), np.complex64), ((60, 60), np.complex128), ((135, 135), np.float32)]
 OBLONGS = [((9, 7, 3), np.float64), ((2, 4, 20), np.complex64), ((400, 35), np.float32), ((34, 200), np.complex64)]
-
-
-def adjoint(x):
-    return x.swapaxes(-1, -2).conj()
 
 
 def positive_definite(shape, dtype=np.float32):
@@ -188,15 +185,23 @@ def test_large_svd_of_huge_numbers():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("n", [5, 257])
-def test_a_matrix_that_is_not_finite_gives_nan_at_once(n):
+@pytest.mark.parametrize("n", [5, 130])
+def test_a_matrix_that_is_not_finite_gives_nan_and_spares_its_batch(n):
     def decompose(a):
-        return jnp.linalg.eigh(a), jnp.linalg.svdvals(a)
+        spectral = (
+            jnp.linalg.eigh(a),
+            jnp.linalg.svdvals(a),
+            lax.linalg.tridiagonal(a)[1:],
+            lax.linalg.cholesky_p.bind(a),
+        )
+        return spectral, (lax.linalg.lu(a)[0], jnp.linalg.qr(a)[1])
 
-    a = np.stack([np.eye(n, dtype=np.float32)] * 2)
-    a[:, -1, -1] = np.nan, np.inf
-    assert all(np.isnan(result).all() for result in jax.tree.leaves(run_on(gpu(), decompose, a)))
-    assert count(decompose, a)["launches"] < 100
+    a = np.stack([np.eye(n, dtype=np.float32)] * 3)
+    a[:2, 2:4, 2:4] = np.array([np.nan, np.inf])[:, None, None]
+    whole, partly = (list(map(np.asarray, jax.tree.leaves(results))) for results in run_on(gpu(), decompose, a))
+    assert all(np.isnan(result[:2]).all() for result in whole)
+    assert all(np.isnan(result[:2]).any((1, 2)).all() for result in partly)
+    assert all(np.isfinite(result[2]).all() for result in whole + partly)
 
 
 def test_a_subset_of_eigenpairs_or_singular_triplets():
@@ -219,27 +224,84 @@ def test_very_tall_matrices(shape, dtype, x64):
     check(lambda a: (lax.linalg.lu(a), jnp.linalg.qr(a)), a, tolerance=1000 * np.finfo(dtype).eps)
 
 
+@pytest.fixture
+def dumped(tmp_path, monkeypatch):
+    """Compiles a function for shapes, and gives one of its text forms."""
+    monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
+
+    def dump(form, function, *shapes):
+        jax.jit(function).lower(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)).compile()
+        (path,) = tmp_path.glob(f"**/*.{form}")
+        return path.read_text()
+
+    return dump
+
+
 @pytest.mark.once
 @pytest.mark.parametrize(
-    ("function", "shape"),
+    ("function", "shape", "panel"),
     [
-        (jnp.linalg.eigh, (2048, 2048)),
-        (jnp.linalg.svd, (600, 600)),
-        (lax.linalg.lu, (2**22, 8)),
-        (jnp.linalg.qr, (2**22, 8)),
+        (jnp.linalg.cholesky, (8192, 8192), "cholesky_panel"),
+        (jnp.linalg.eigh, (2048, 2048), "project"),
+        (lax.linalg.lu, (2**22, 8), "lu_column"),
+        (jnp.linalg.qr, (2**22, 8), "qr_column"),
     ],
-    ids=["eigh", "svd", "lu", "qr"],
+    ids=["cholesky", "eigh", "lu", "qr"],
 )
-def test_a_large_factorisation_is_spread_over_many_workgroups(function, shape, tmp_path, monkeypatch):
-    monkeypatch.setenv("PJRT_ROCM_DUMP", str(tmp_path))
-    jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
-    (schedule,) = tmp_path.glob("**/*.schedule")
-    (fusions,) = tmp_path.glob("**/*.fusions")
-    for shape, op in re.findall(
-        r"^ +%\d+: f32\[([\d,]+)\].* = (eigh|orthogonalize|lu|qr)\(", fusions.read_text(), re.M
-    ):
-        assert int(shape.split(",")[-2]) <= (2**14 if op in ("lu", "qr") else 256)
-    assert max(map(int, re.findall(r"<<<(\d+),", schedule.read_text()))) >= 100
+def test_a_large_panel_is_spread_over_many_workgroups(function, shape, panel, dumped):
+    assert max(map(int, re.findall(rf"_{panel}<<<(\d+),", dumped("schedule", function, shape)))) >= 100
+
+
+@pytest.mark.once
+def test_a_long_product_is_cut_into_launches_that_reset_no_gpu(dumped):
+    solve = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+    # One launch for each split in two would make 511.
+    assert dumped("schedule", solve, (2**15, 2**15), (2**15, 2**15)).count("_gemm<<<") > 511 + 100
+
+
+@pytest.mark.once
+@isolated("gfx90a:cus=1")
+def test_the_pieces_of_a_long_product_cover_it():
+    a = np.linalg.cholesky(positive_definite((1100, 1100)))
+    check(lambda a, b: lax.linalg.triangular_solve(a, b, left_side=True), a.T, random((1100, 3500)), tolerance=1e-4)
+
+
+def test_a_matrix_beyond_the_limit_is_refused():
+    with pytest.raises(jax.errors.JaxRuntimeError, match="can have sides of 262144"):
+        jax.jit(jnp.linalg.eigh).lower(jax.ShapeDtypeStruct((2**18 + 1,) * 2, np.float32)).compile()
+
+
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 1, 1), "f"), ((3, 6, 6), "F"), ((37, 37), "D")])
+def test_tridiagonal(shape, dtype, lower, x64):
+    function = functools.partial(lax.linalg.tridiagonal, lower=lower)
+    a = random(shape, np.dtype(dtype))
+    a = (a + adjoint(a)) * (1 + np.tri(shape[-1], k=-1, dtype=dtype))
+    check(function, a, tolerance=100 * roundoff(shape, dtype))
+    assert "send" not in jax.jit(function).lower(a).as_text()
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("rows", [6, 70])
+def test_reflectors_are_applied_from_either_side(rows):
+    def apply(packed, taus, c):
+        forms = [(left, transpose) for left in (True, False) for transpose in (True, False)]
+        return [lax.linalg.ormqr(packed, taus, c if left else c.mT, left=left, transpose=t) for left, t in forms]
+
+    packed, taus = np.linalg.qr(random((2, rows, rows - 2), np.complex64), mode="raw")
+    check(apply, packed.swapaxes(1, 2), taus, random((2, rows, 3), np.complex64))
+
+
+@pytest.mark.once
+def test_a_large_matrix_of_narrow_floats_is_factored_in_f32():
+    a = positive_definite((130, 130)).astype(jnp.bfloat16)
+    expected = np.linalg.cholesky(a.astype(np.float32)).astype(jnp.bfloat16)
+    assert_close(run_on(gpu(), jnp.linalg.cholesky, a), expected)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (3, 0), (0, 0)])
+def test_svd_of_an_empty_matrix(shape):
+    check(jnp.linalg.svd, random(shape))
 
 
 def test_least_squares():
@@ -267,4 +329,11 @@ def test_a_batch_of_small_matrices_takes_few_launches():
 def test_cholesky_needs_no_workspace(cholesky):
     a = positive_definite((2000, 8, 8))
     check(cholesky, a[:3])
+    assert jax.jit(cholesky).lower(a).compile().memory_analysis().temp_size_in_bytes == 0
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("cholesky", [jnp.linalg.cholesky, jax.scipy.linalg.cholesky], ids=["lower", "upper"])
+def test_a_large_cholesky_factor_needs_no_second_array(cholesky):
+    a = jax.ShapeDtypeStruct((600, 600), np.complex64)
     assert jax.jit(cholesky).lower(a).compile().memory_analysis().temp_size_in_bytes == 0

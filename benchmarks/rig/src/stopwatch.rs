@@ -13,8 +13,8 @@ const LOCAL_BYTES: c_int = 3;
 const REGISTERS: c_int = 4;
 
 static RUNNING: AtomicBool = AtomicBool::new(false);
-/// Each launch's description, and the events before and after it.
-static LAUNCHES: Mutex<Vec<(String, [usize; 2])>> = Mutex::new(Vec::new());
+/// Each launch's kernel, its workgroups, and the events before and after it.
+static LAUNCHES: Mutex<Vec<(String, u32, [usize; 2])>> = Mutex::new(Vec::new());
 
 #[unsafe(no_mangle)]
 pub extern "C" fn pjrt_rocm_rig_start_timing() {
@@ -27,10 +27,10 @@ pub extern "C" fn pjrt_rocm_rig_print_timing() -> Status {
     RUNNING.store(false, Ordering::Relaxed);
     let launches = LAUNCHES.lock().map(|mut launches| mem::take(&mut *launches)).unwrap_or_default();
     crate::cuda::with_driver(|cu| {
-        let mut totals: Vec<(&str, u32, f32)> = Vec::new();
+        let mut totals: Vec<(&str, u32, u32, f32)> = Vec::new();
         // SAFETY: this waits for the device and touches no memory.
         let status = unsafe { (cu.cuCtxSynchronize)() };
-        for (kernel, events) in &launches {
+        for (kernel, workgroups, events) in &launches {
             let (mut milliseconds, [start, stop]) = (0.0, events.map(|event| event as Handle));
             // SAFETY: `launch` made the events, and nothing else has them.
             unsafe {
@@ -39,12 +39,12 @@ pub extern "C" fn pjrt_rocm_rig_print_timing() -> Status {
                 (cu.cuEventDestroy_v2)(stop);
             }
             match totals.iter_mut().find(|total| total.0 == kernel) {
-                Some(total) => *total = (kernel, total.1 + 1, total.2 + milliseconds),
-                None => totals.push((kernel, 1, milliseconds)),
+                Some(total) => *total = (kernel, total.1.max(*workgroups), total.2 + 1, total.3 + milliseconds),
+                None => totals.push((kernel, *workgroups, 1, milliseconds)),
             }
         }
-        for (kernel, count, milliseconds) in totals {
-            println!("    {:9.1} us in {count:4} x {kernel}", milliseconds * 1e3);
+        for (kernel, workgroups, count, milliseconds) in totals {
+            println!("    {:9.1} us in {count:4} x {kernel}, up to {workgroups} workgroups", milliseconds * 1e3);
         }
         status
     })
@@ -76,9 +76,9 @@ pub unsafe fn launch(
         let status = launch();
         (cu.cuEventRecord)(events[1], stream);
         let name = CStr::from_ptr(name).to_string_lossy();
-        let kernel = format!("{name}: {workgroups} x {threads} threads, {registers} registers, {local} B of scratch");
+        let kernel = format!("{name}: {threads} threads, {registers} registers, {local} B of scratch");
         if let Ok(mut launches) = LAUNCHES.lock() {
-            launches.push((kernel, events.map(|event| event as usize)));
+            launches.push((kernel, workgroups, events.map(|event| event as usize)));
         }
         status
     }

@@ -165,7 +165,9 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Attention(op) => attention(op),
         Op::Convolution(dims) => convolution(dims),
         Op::Fft { kind, lengths } => format!("{kind:?} lengths={lengths:?}"),
-        Op::Linalg(Linalg::TriangularSolve { lower, unit_diagonal }) => format!("lower={lower} unit_diagonal={unit_diagonal}"),
+        Op::Linalg(Linalg::TriangularSolve { lower, unit_diagonal }) => {
+            format!("lower={lower} unit_diagonal={unit_diagonal}")
+        }
         Op::Linalg(Linalg::TridiagonalSolve { perturb_singular }) => format!("perturb_singular={perturb_singular}"),
         Op::Linalg(Linalg::Reflect { adjoint }) => format!("adjoint={adjoint}"),
         Op::RngBits(algorithm) => format!("{algorithm:?}"),

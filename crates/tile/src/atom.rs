@@ -44,7 +44,8 @@ impl MmaAtom {
         let instruction = self.instruction?;
         match is_transposed {
             true => instruction.transposing_load,
-            false => (instruction.call == Call::MmaSync && instruction.input != InputType::F64).then_some(FragmentLoad::Matrices),
+            false => (instruction.call == Call::MmaSync && instruction.input != InputType::F64)
+                .then_some(FragmentLoad::Matrices),
         }
     }
 

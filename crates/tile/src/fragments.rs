@@ -122,7 +122,8 @@ impl FragmentReader<'_> {
         let word = if atom.instruction.is_some() { Scalar::I32 } else { tile.shape.scalar };
         let element_bytes = tile.shape.scalar.bytes() as u32;
         let word_bytes = word.bytes() as u32;
-        let rows = (0..fragment.register_count()).step_by(atom.k_per_lane() as usize).map(|own| fragment.position(0, own)[0]);
+        let rows =
+            (0..fragment.register_count()).step_by(atom.k_per_lane() as usize).map(|own| fragment.position(0, own)[0]);
         let mut chunks_read = BTreeMap::new();
         let mut parts = Vec::new();
         for part in 0..per_lane / atom.k_per_lane() {

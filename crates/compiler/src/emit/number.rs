@@ -183,3 +183,30 @@ impl<'b> Total<'b> {
         self.set(change(self.get()));
     }
 }
+
+/// Divides by multiplying, as LAPACK does, so that many quotients take one division.
+#[derive(Clone, Copy)]
+pub struct Divisor<'b> {
+    reciprocal: Number<'b>,
+    /// The power of two that the divisor was multiplied by, so that its reciprocal is a normal number.
+    scale: Option<Expr<'b>>,
+}
+
+impl<'b> Divisor<'b> {
+    pub fn of(divisor: Number<'b>) -> Self {
+        const SHIFT: f64 = (1u64 << 60) as f64;
+        let size = divisor.largest_part();
+        let tiny = min_normal(size) * 4.0;
+        let scale = size.constant(1.0).unless(size.lt(tiny), SHIFT).unless(size.gt(tiny.recip()), 0.125);
+        Self { reciprocal: divisor.constant(1.0) / divisor.scaled(scale), scale: Some(scale) }
+    }
+
+    pub fn with_reciprocal(reciprocal: Number<'b>) -> Self {
+        Self { reciprocal, scale: None }
+    }
+
+    pub fn apply(self, x: Number<'b>) -> Number<'b> {
+        let quotient = x * self.reciprocal;
+        self.scale.map_or(quotient, |scale| quotient.scaled(scale))
+    }
+}

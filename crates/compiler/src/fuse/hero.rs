@@ -147,7 +147,8 @@ impl Hero {
             _ => {}
         }
         if (LinalgProblem { op, batch }).is_blocked(context.target) {
-            if matches!(op, Linalg::Cholesky | Linalg::UpperCholesky | Linalg::Lu | Linalg::Qr | Linalg::Reflect { .. }) {
+            if matches!(op, Linalg::Cholesky | Linalg::UpperCholesky | Linalg::Lu | Linalg::Qr | Linalg::Reflect { .. })
+            {
                 self.operands[0] = OperandUse::Updated;
             }
             self.results.fill(ResultUse::InMemory);

@@ -2,7 +2,7 @@
 
 use ir::{Builder, DType, Direction, Graph, Linalg, Op, Spmd, UnaryOp, Value, Values};
 
-use super::{Lowering, Site, hip_calls, linalg, movement, one};
+use super::{Lowering, Site, hip_calls, lapack, linalg, movement, one};
 use crate::error::{Error, Result, ensure};
 use crate::syntax::Attribute;
 
@@ -29,6 +29,14 @@ impl<'a> Lowering<'a> {
             "ProductOfElementaryHouseholderReflectors" => self.emit(Op::Linalg(Linalg::HouseholderProduct), site),
             "OrthogonalizeColumns" => self.emit(Op::Linalg(Linalg::Orthogonalize), site),
             "Eigh" => linalg::eigh(&mut self.builder, site),
+            "Syevd" => Ok(lapack::syevd(&mut self.builder, site)?.into()),
+            "Sytrd" => Ok(lapack::sytrd(&mut self.builder, site)?.into()),
+            "Gesvd" => Ok(lapack::gesvd(&mut self.builder, site)?.into()),
+            "Gtsv" => {
+                Ok(lapack::gtsv(&mut self.builder, site, site.backend_config()?.flag("perturb_singular")?)?.into())
+            }
+            "Ormqr" => one(lapack::ormqr(&mut self.builder, site)?),
+            "PivotsToPermutation" => one(lapack::pivots_to_permutation(&mut self.builder, site)?),
             target => hip_calls::lower(&mut self.builder, site, target)?.ok_or_else(|| refusal(target)),
         }
     }

@@ -40,7 +40,10 @@ pub(super) fn triangular_solve(b: &mut Builder, site: &Site) -> Result<Value> {
     if !left {
         x = b.move_dim(x, rows, rows + 1);
     }
-    x = b.infer(Op::Linalg(Linalg::TriangularSolve { lower, unit_diagonal: attributes.flag("unit_diagonal")? }), &[a, x]);
+    x = b.infer(
+        Op::Linalg(Linalg::TriangularSolve { lower, unit_diagonal: attributes.flag("unit_diagonal")? }),
+        &[a, x],
+    );
     Ok(if left { x } else { b.move_dim(x, rows, rows + 1) })
 }
 

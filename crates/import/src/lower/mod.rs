@@ -11,6 +11,7 @@ mod elementwise;
 mod formula;
 mod gspmd;
 mod hip_calls;
+mod lapack;
 mod linalg;
 mod movement;
 mod normalization;

@@ -52,7 +52,10 @@ impl Signature<'_> {
                 smallvec![others[0].clone()]
             }
             Linalg::TridiagonalSolve { .. } => {
-                require!(others.iter().all(|&band| *band == own(&[rows])), "the bands do not match the right-hand side");
+                require!(
+                    others.iter().all(|&band| *band == own(&[rows])),
+                    "the bands do not match the right-hand side"
+                );
                 smallvec![a.clone()]
             }
             Linalg::Lu => smallvec![a.clone(), batched(DType::I32, &[steps]), batched(DType::I32, &[rows])],
@@ -63,7 +66,10 @@ impl Signature<'_> {
                 smallvec![a.clone()]
             }
             Linalg::Reflect { .. } => {
-                require!(*others[0] == own(&[rows, last(0)]) && *others[1] == own(&[last(1)]), "the factors do not match");
+                require!(
+                    *others[0] == own(&[rows, last(0)]) && *others[1] == own(&[last(1)]),
+                    "the factors do not match"
+                );
                 require!(last(1) <= last(0).min(rows).min(MAX_STEPS), "there are too many reflectors");
                 smallvec![a.clone()]
             }

@@ -151,8 +151,8 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
         Op::TopK => across(rank - 1, &|_| Parallel),
         Op::Fft { lengths, .. } => across(rank, &|dim| parallel_if(dim < rank - lengths.len(), Whole)),
         Op::Linalg(op) => {
-            let columns =
-                matches!(op, Linalg::TriangularSolve { .. }).then(|| Factor::new(Parallel, [(1, rank - 1), (2, rank - 1)]));
+            let columns = matches!(op, Linalg::TriangularSolve { .. })
+                .then(|| Factor::new(Parallel, [(1, rank - 1), (2, rank - 1)]));
             across(rank - 2, &|_| Parallel).into_iter().chain(columns).collect()
         }
         Op::Dot(dims) => dot(dims, rank, shapes[1].len()),

@@ -9,9 +9,7 @@ use super::STEP_INSTRUCTIONS;
 use crate::analysis::MatrixBatch;
 use crate::cost::{Machine, Roofline, THREADS, VECTOR_BYTES};
 
-/// The threads of a workgroup that holds a panel, and the bytes of it that each has room for on every target.
-const MAX_HOLDING_THREADS: u64 = 512;
-const HELD_BYTES: u64 = 256;
+const MAX_TRIANGLE_SIDE: u64 = 64;
 const MIN_THREADS: u64 = 64;
 /// The columns of a panel that has pivots or reflectors. No wave has fewer lanes.
 const MAX_PANEL_WIDTH: u64 = 32;
@@ -32,6 +30,9 @@ const MAX_BLOCK: u64 = 512;
 const BLOCKS: u64 = 16;
 const MIN_K_OF_PART: u64 = 128;
 const MAX_PARTS: u64 = 64;
+/// Of a compute unit in one launch. Desktop drivers reset a GPU that stays in one kernel for long, and the slowest takes
+/// a twentieth of a second for this many in double precision.
+const MAX_MULTIPLY_ADDS: u64 = 1 << 28;
 /// The vectors that the reduction to a condensed form gathers before a GEMM applies them.
 pub const PENDING_VECTORS: u64 = 64;
 
@@ -57,14 +58,20 @@ pub fn block(steps: u64) -> u64 {
     (1 << (steps / BLOCKS).max(1).ilog2()).clamp(MIN_BLOCK, MAX_BLOCK)
 }
 
+/// The elements that a thread can keep in its registers. LLVM takes as many again for their next values.
+fn capacity(target: &Target, batch: MatrixBatch) -> u64 {
+    let registers = target.register_limit(THREADS as u32) / if target.schedules_greedily() { 4 } else { 2 };
+    4 * u64::from(registers) / batch.dtype.bytes()
+}
+
 /// The side of a triangle of which each thread holds a row.
-pub fn triangle_side(batch: MatrixBatch) -> u64 {
-    if batch.dtype.bytes() <= 8 { 64 } else { 32 }
+pub fn triangle_side(target: &Target, batch: MatrixBatch) -> u64 {
+    capacity(target, batch).min(MAX_TRIANGLE_SIDE)
 }
 
 /// For a workgroup that has such a triangle and some of the rows beyond it, where this many of those are to be done.
 pub fn beyond_triangle(target: &Target, batch: MatrixBatch, rows: u64) -> PanelShape {
-    let width = triangle_side(batch);
+    let width = triangle_side(target, batch);
     let threads = if rows <= target.units() * (THREADS / 2 - width) { THREADS / 2 } else { THREADS };
     PanelShape { width, threads, rows: 1 }
 }
@@ -89,30 +96,39 @@ fn held_rows(batch: MatrixBatch, rows: u64) -> u64 {
 }
 
 /// For a panel of this many rows in one workgroup, whose threads have whole rows.
-pub fn held_by_rows(batch: MatrixBatch, rows: u64) -> Option<PanelShape> {
-    let rows = held_rows(batch, rows.max(MAX_HOLDING_THREADS));
-    let threads = rows.next_power_of_two().clamp(MIN_THREADS, MAX_HOLDING_THREADS);
+pub fn held_by_rows(target: &Target, batch: MatrixBatch, rows: u64) -> Option<PanelShape> {
+    let rows = held_rows(batch, rows);
+    let threads = rows.next_power_of_two().clamp(MIN_THREADS, THREADS);
     let own = rows.div_ceil(threads);
-    let fitting = HELD_BYTES / batch.dtype.bytes() / own.next_power_of_two();
+    let fitting = capacity(target, batch) / own.next_power_of_two();
     let width = panel_width(batch).min(fitting);
     (width >= MIN_PANEL_WIDTH.min(panel_width(batch))).then_some(PanelShape { width, threads, rows: own })
 }
 
 /// The same, where each thread has a part of one column.
-pub fn held_by_columns(batch: MatrixBatch, rows: u64) -> Option<PanelShape> {
+pub fn held_by_columns(target: &Target, batch: MatrixBatch, rows: u64) -> Option<PanelShape> {
     let width = panel_width(batch);
     let elements = held_rows(batch, rows) * width;
-    let capacity = HELD_BYTES / batch.dtype.bytes();
-    let threads = (4 * elements / capacity).next_power_of_two().clamp(MIN_THREADS, MAX_HOLDING_THREADS);
+    let capacity = capacity(target, batch);
+    let threads = (8 * elements / capacity).next_power_of_two().clamp(MIN_THREADS, THREADS);
     let own = elements.div_ceil(threads).next_multiple_of(4);
     (own <= capacity).then_some(PanelShape { width, threads, rows: own })
 }
 
 /// For a panel that several workgroups share, and the most of them.
 pub fn spread(target: &Target, batch: MatrixBatch) -> (PanelShape, u64) {
-    let shape = PanelShape { width: panel_width(batch), threads: THREADS, rows: (64 / batch.dtype.bytes()).max(4) };
+    let width = panel_width(batch);
+    let few = (2 * VECTOR_BYTES / batch.dtype.bytes()).max(4);
+    let is_large = batch.count * batch.rows * width > target.units() * THREADS * few;
+    let shape =
+        PanelShape { width, threads: THREADS, rows: if is_large && batch.dtype.bytes() <= 8 { 2 * few } else { few } };
     let filling = (target.filling_workgroups() / batch.count).clamp(1, MAX_SHARING_WORKGROUPS);
     (shape, batch.rows.div_ceil(shape.rows_by_columns()).min(filling))
+}
+
+/// The rows to give one launch, where each takes this many multiply-adds. It is a multiple of `unit`.
+pub fn rows_in_launch(target: &Target, multiply_adds: u64, unit: u64) -> u64 {
+    (target.units() * MAX_MULTIPLY_ADDS / multiply_adds.max(1) / unit).max(1) * unit
 }
 
 /// The parts to cut K into, for each of a batch of products with few results.

@@ -74,7 +74,8 @@ impl BlockProducts {
                 let all = [&kept[..], &[added]].concat();
                 (added, (0..self.sizes.len()).map(|product| fastest(&all, product).1).sum::<f64>())
             };
-            let (added, time) = (0..candidates.len()).map(with).min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are some");
+            let (added, time) =
+                (0..candidates.len()).map(with).min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are some");
             if total - time < (MIN_SAVED_SHARE * time).max(MIN_SAVED_TIME) {
                 break;
             }

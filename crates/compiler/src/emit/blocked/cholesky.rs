@@ -7,7 +7,7 @@ use kernel::Index;
 use tile::CHUNK_BYTES;
 
 use super::Task;
-use super::task::either;
+use super::task::{either, in_stretches};
 use crate::emit::number::{Number, Total};
 use crate::emit::thread_group::strided;
 use crate::plan::PanelShape;
@@ -37,38 +37,39 @@ pub fn panel(task: &Task, view: View, PanelShape { width, threads, .. }: PanelSh
     let a = task.writer(view);
     // The column of each step, from the diagonal down. Even and odd steps have their own, which saves a barrier.
     let columns = task.shared(dtype, 2 * width);
-    let step = |j: &Index, length: usize| {
-        let first = j % 2 * width;
+    // The last few results, until they make a whole vector.
+    let vector = u64::from(CHUNK_BYTES) / dtype.bytes();
+    let results: Vec<Total> = (0..vector).map(|_| Total::new(dtype, Number::zero(k, dtype))).collect();
+    let step = |j: Index, length: usize| {
+        let first = &j % 2 * width;
         let element = own[0].get();
-        k.when(is_in_block, || columns.set(&first + (&thread - j + width) % width, element));
+        k.when(is_in_block, || columns.set(&first + (&thread - &j + width) % width, element));
         k.barrier();
         let square = columns.get(&first).re;
         let square = square.unless(!(square.gt(0.0) & square.lt(f64::INFINITY)), f64::NAN);
         let inverse_root = square.call("rsqrt");
         let result = element.scaled(inverse_root);
-        let factor = result.scaled(inverse_root);
-        for c in 1..length {
-            own[c - 1].set(own[c].get().less_product(factor, columns.get(&first + c).conj()));
+
+        let latest: Vec<Number> = results[1..].iter().map(Total::get).chain([result]).collect();
+        for (variable, &value) in results.iter().zip(&latest) {
+            variable.set(value);
         }
-        (result, square)
-    };
-    let vector = u64::from(CHUNK_BYTES) / dtype.bytes();
-    for stage in (0..width).step_by(STAGE as usize) {
-        k.when(k.less(&start + stage, n), || {
-            k.repeat(STAGE / vector, |run| {
-                let first = run * vector + stage;
-                let found: Vec<_> = (0..vector).map(|i| step(&(&first + i), (width - stage - i) as usize)).collect();
-                let results = found.iter().map(|&(result, _)| result).collect();
-                k.when(stores_below, || a.set_run(&row, &(&start + &first..n.into()), results));
-                k.when(stores_block, || {
-                    for (i, &(result, square)) in found.iter().enumerate() {
-                        let column = &start + &first + i;
-                        let value = result.unless(k.equal(&row, &column), result.real(square.sqrt()));
-                        a.set_if(k.less(&column, &row + 1), &row, column, value);
-                    }
-                });
-            });
+        let has_vector = k.and(stores_below, k.equal(&j % vector, vector - 1));
+        k.when(has_vector, || a.set_run(&row, &(&start + &j / vector * vector..n.into()), latest));
+        let column = &start + &j;
+        k.when(k.and(stores_block, k.less(&column, &row + 1)), || {
+            a.set(&row, &column, result.unless(k.equal(&row, &column), result.real(square.sqrt())));
         });
+
+        let factor = result.scaled(inverse_root);
+        in_stretches(k, length, |c| {
+            if c > 0 {
+                own[c - 1].set(own[c].get().less_product(factor, columns.get(&first + c).conj()));
+            }
+        });
+    };
+    for stage in (0..width).step_by(STAGE as usize) {
+        k.when(k.less(&start + stage, n), || k.repeat(STAGE, |j| step(j + stage, (width - stage) as usize)));
     }
 }
 

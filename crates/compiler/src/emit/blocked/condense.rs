@@ -132,18 +132,24 @@ pub fn advance(task: &Task, condensation: &Condensation) {
     let shares = is_hermitian.then(|| {
         // This thread's terms of `v^H M v`, and of the product at `first`.
         let form = Total::new(dtype, zero);
-        in_batches(k, [&(&first + k.thread()), &n.into()], [k.threads().into(), LOADS.min(n.div_ceil(k.threads().into()))], |places| {
-            let term = |sum: Number<'_>, (at, exists): &(Index, Val)| {
-                let v = (matrix.get(&row, at).conj() * scale).unless(k.equal(at, &first), zero.constant(1.0));
-                Number::of(k, sum.element(dtype)).plus_product(v.conj(), product_if(*exists, at))
-            };
-            form.update(|form| places.iter().fold(form, term));
-        });
+        in_batches(
+            k,
+            [&(&first + k.thread()), &n.into()],
+            [k.threads().into(), LOADS.min(n.div_ceil(k.threads().into()))],
+            |places| {
+                let term = |sum: Number<'_>, (at, exists): &(Index, Val)| {
+                    let v = (matrix.get(&row, at).conj() * scale).unless(k.equal(at, &first), zero.constant(1.0));
+                    Number::of(k, sum.element(dtype)).plus_product(v.conj(), product_if(*exists, at))
+                };
+                form.update(|form| places.iter().fold(form, term));
+            },
+        );
         let list = k.thread() % PENDING_VECTORS;
         let exists = k.less(k.thread(), &pending);
         let twin = k.xor_index(&list, &1.into()) + n;
         let product = product_if(exists, &(list + n));
-        let at_first = product_if(k.equal(k.thread(), 0), &first).less_product(sums.get_if(exists, LEADING, &twin).conj(), product);
+        let at_first = product_if(k.equal(k.thread(), 0), &first)
+            .less_product(sums.get_if(exists, LEADING, &twin).conj(), product);
         [form.get().less_product(product_if(exists, &twin).conj(), product), at_first]
     });
     let corrections = add_up(k, &layout, dtype, &corrections);

@@ -7,7 +7,7 @@ use super::Task;
 use super::spread::PanelThreads;
 use super::task::{either, in_batches};
 use crate::emit::combining::{GroupLayout, PartialReduction};
-use crate::emit::number::{Number, Total, better_pivot};
+use crate::emit::number::{Divisor, Number, Total, better_pivot};
 use crate::emit::tuple::{self, Tuple};
 use crate::generate::Variables;
 use crate::plan::PanelShape;
@@ -35,6 +35,7 @@ pub fn panel(task: &Task, view: View, pivots: View, PanelShape { width, threads,
     let load = |own: u64| {
         let row = &start + own * threads + k.thread();
         let elements = task.reader(view).run(&k.min_index(&row, rows - 1), &columns, width);
+        k.pin();
         let place = word(k, -1).unless(Expr::new(k, k.less(&row, rows)), word(k, row));
         (k.var(place.val), Vec::from_iter(elements.into_iter().map(|x| Total::new(dtype, x))))
     };
@@ -46,7 +47,8 @@ pub fn panel(task: &Task, view: View, pivots: View, PanelShape { width, threads,
     k.repeat(width, |step| {
         let j = word(k, &start + &step);
         let places: Vec<Expr> = own.iter().map(|(place, _)| Expr::new(k, k.get(*place))).collect();
-        let candidates = own.iter().zip(&places).map(|((_, row), &place)| candidate(row[0].get(), place, place.ge(j).val));
+        let candidates =
+            own.iter().zip(&places).map(|((_, row), &place)| candidate(row[0].get(), place, place.ge(j).val));
         let best = candidates.reduce(|x, y| better_pivot(k, &x, &y)).expect("a thread has a row");
         let best = layout.reduce_one(k, PartialReduction::new(best, true, |x, y| better_pivot(k, x, y)));
         let chosen = best[1].expr(k).binary(Binary::SMax, j);
@@ -60,25 +62,34 @@ pub fn panel(task: &Task, view: View, pivots: View, PanelShape { width, threads,
                 }
             });
         }
-        task.writer(pivots).set_if(k.and(k.equal(k.thread(), 0), k.less(&start + &step, &end)), 0, &start + &step, chosen);
+        task.writer(pivots).set_if(
+            k.and(k.equal(k.thread(), 0), k.less(&start + &step, &end)),
+            0,
+            &start + &step,
+            chosen,
+        );
         k.barrier();
 
         let upper: Vec<Number> = (0..width).map(|c| pivot_row.get(c)).collect();
+        let divisor = Divisor::of(upper[0]);
         for ((variable, row), &place) in own.iter().zip(&places) {
             let place = place.unless(place.eq(j), chosen).unless(place.eq(chosen), j);
             k.set(*variable, place.val);
             let changes = (place.gt(j) & upper[0].size().ne(0.0)).val;
             let element = row[0].get();
-            let multiplier = (element / upper[0]).only_if(changes);
+            let multiplier = divisor.apply(element).only_if(changes);
             for c in 1..row.len() {
                 row[c - 1].set(row[c].get().less_product(multiplier, upper[c]));
             }
             row[row.len() - 1].set(element.unless(changes, multiplier));
+            k.pin();
         }
     });
     for (place, row) in &own {
         let place = Expr::new(k, k.get(*place));
-        k.when(place.ge(0).val, || task.writer(view).set_run(&place.below(rows), &columns, row.iter().map(Total::get).collect()));
+        k.when(place.ge(0).val, || {
+            task.writer(view).set_run(&place.below(rows), &columns, row.iter().map(Total::get).collect())
+        });
     }
 }
 
@@ -121,6 +132,7 @@ pub fn column(task: &Task, view: View, pivots: View, shape: PanelShape, handover
     });
     let [upper, lower, pivot] = [upper, lower, pivot].map(|number| number.get());
     let chosen = Expr::new(k, k.get(chosen));
+    let divisor = Divisor::of(pivot);
     let lower_at_j = threads.of_lane(lower, &threads.lane_of(&j));
 
     let a = task.writer(view);
@@ -128,12 +140,13 @@ pub fn column(task: &Task, view: View, pivots: View, shape: PanelShape, handover
     let handed = task.writer(handover.rows);
     let first = &next % 2 * (slots + 1);
     threads.each_chunk(rows, |own| {
-        let loaded: Vec<_> = own.iter().map(|row| [&threads.column, &j].map(|column| a.get(&row.number, column))).collect();
+        let loaded: Vec<_> =
+            own.iter().map(|row| [&threads.column, &j].map(|column| a.get(&row.number, column))).collect();
         k.barrier();
         for (row, [element, at_j]) in own.iter().zip(loaded) {
             let is_chosen = word(k, &row.number).eq(chosen).val;
             let [element, at_j] = [element.unless(is_chosen, lower), at_j.unless(is_chosen, lower_at_j)];
-            let multiplier = at_j / pivot;
+            let multiplier = divisor.apply(at_j);
             let is_below = k.and(row.exists, k.less(&next, &row.number + 1));
             let updated = element.less_product(multiplier, upper).unless(k.equal(&threads.column, &j), multiplier);
             let changes = k.and(pivot.size().ne(0.0).val, k.less(&j, &threads.column + 1));
@@ -154,7 +167,9 @@ pub fn column(task: &Task, view: View, pivots: View, shape: PanelShape, handover
             let element = a.get_if(row.ge(0).val, row.binary(Binary::SMax, 0).below(rows), &threads.column);
             handed.set(&first + &task.number, &threads.lane, element);
             task.writer(handover.numbers).set_if(k.equal(k.thread(), 0), &next % 2, &task.number, row);
-            k.when(k.equal(&task.number, 0), || handed.set(&first + slots, &threads.lane, a.get(&next, &threads.column)));
+            k.when(k.equal(&task.number, 0), || {
+                handed.set(&first + slots, &threads.lane, a.get(&next, &threads.column))
+            });
         });
     });
 }
@@ -168,7 +183,8 @@ pub fn swap_rows(task: &Task, view: View, pivots: View, width: u64) {
     k.within(&k.thread(), 2 * width, |slot| {
         let pivot = |step: &Index| {
             let own = &start + step;
-            word(k, &own).unless(Expr::new(k, k.less(&own, &end)), task.reader(pivots).get(0, k.min_index(&own, &end - 1)).re)
+            word(k, &own)
+                .unless(Expr::new(k, k.less(&own, &end)), task.reader(pivots).get(0, k.min_index(&own, &end - 1)).re)
         };
         let step = &slot % width;
         let is_pivot = Expr::new(k, k.less(width - 1, &slot));
@@ -188,7 +204,8 @@ pub fn swap_rows(task: &Task, view: View, pivots: View, width: u64) {
 
     let wanted = &task.number * COLUMN_GROUP + k.thread() % COLUMN_GROUP;
     let column = k.min_index(&wanted, view.batch.columns - 1);
-    let is_outside = k.and(k.less(&wanted, view.batch.columns), k.or(k.less(&column, &start), k.less(&end, &column + 1)));
+    let is_outside =
+        k.and(k.less(&wanted, view.batch.columns), k.or(k.less(&column, &start), k.less(&end, &column + 1)));
     let groups = u64::from(k.threads()) / COLUMN_GROUP;
     let a = task.writer(view);
     let load = |round: u64| {

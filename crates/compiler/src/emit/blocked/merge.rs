@@ -71,8 +71,8 @@ struct Merger<'t, 'k, 'j> {
 pub fn step(task: &Task, merge: &Merge, step: MergeStep, lanes: u64) {
     let k = task.k;
     let n = merge.values.batch.columns;
-    let [half] = task.arguments();
-    let wanted = task.thread() / lanes;
+    let [half, _, first] = task.arguments();
+    let wanted = first + task.thread() / lanes;
     let row = k.min_index(&wanted, n - 1);
     let merger = Merger {
         task,
@@ -226,7 +226,11 @@ impl<'k> Merger<'_, 'k, '_> {
             let beyond = either(k, k.less(root, row), root, &k.min_index(root + 1, &self.segment.end - 1), n);
             self.gap(row, root) / self.distance(row, &beyond).unless(one.with(k.equal(root + 1, &end)), one)
         });
-        self.give(merge.exact_weights, row, Number::from(product.abs().sqrt().copysign(weight)).only_if(k.less(row, &end)).re);
+        self.give(
+            merge.exact_weights,
+            row,
+            Number::from(product.abs().sqrt().copysign(weight)).only_if(k.less(row, &end)).re,
+        );
     }
 
     /// The eigenvector for this row's root, with its elements in the order that the poles had before they were sorted.
@@ -245,7 +249,12 @@ impl<'k> Merger<'_, 'k, '_> {
         in_batches(k, [&(&segment.start + &self.layout.member), &segment.end], [self.lanes, LOADS], |places| {
             for (at, exists) in places {
                 let column = k.index(k.value(at - &segment.start), 0, n as i64 - 1);
-                self.task.writer(merge.rotations).set_if(k.and(self.exists, *exists), row, column, element(at) * factor);
+                self.task.writer(merge.rotations).set_if(
+                    k.and(self.exists, *exists),
+                    row,
+                    column,
+                    element(at) * factor,
+                );
             }
         });
     }
@@ -270,7 +279,8 @@ pub fn combine(task: &Task, merge: &Merge, to: View) {
             let sum = k.var(Number::zero(k, to.batch.dtype).re.val);
             k.repeat(k.min_index(&half, -&first + n), |p| {
                 let x = task.reader(merge.vectors).get(&row, inside(&from_column + &p, merge.vectors.batch.columns));
-                let y = task.reader(merge.rotations).get(inside(root.clone(), n), inside(&first - &segment.start + p, n));
+                let y =
+                    task.reader(merge.rotations).get(inside(root.clone(), n), inside(&first - &segment.start + p, n));
                 k.set(sum, x.re.fma(y.re, Expr::new(k, k.get(sum))).val);
             });
             task.writer(to).set(&row, inside(to_column + &column, to.batch.columns), Expr::new(k, k.get(sum)));

@@ -61,7 +61,11 @@ pub fn multiply(task: &Task, product: &Product, config: &GemmConfig) {
         let signed = |value: Val| if product.subtracts { k.unary(Unary::Neg, value) } else { value };
         let initialize = |sums: &Accumulator| {
             if product.subtracts {
-                let c = Source::Address { buffer: buffer(task.reader(product.c)), start: start.clone(), strides: [pitch, 1] };
+                let c = Source::Address {
+                    buffer: buffer(task.reader(product.c)),
+                    start: start.clone(),
+                    strides: [pitch, 1],
+                };
                 sums.set(k, &Tile::load(k, sums.layout(), &c, &own, [Edge::Repeat; 2]).map(signed));
             }
         };

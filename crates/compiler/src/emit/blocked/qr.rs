@@ -8,7 +8,7 @@ use kernel::{Binary, Builder, Cast, Index, Val};
 
 use super::Task;
 use super::spread::PanelThreads;
-use super::task::in_batches;
+use super::task::{in_batches, in_stretches};
 use crate::emit::number::{Number, Total, min_normal, power_of_two_below};
 use crate::emit::tuple::Tuple;
 use crate::generate::Variables;
@@ -67,18 +67,17 @@ impl<'k> Arithmetic<'k> {
         Sum { unit: zero.re.constant(min_normal(zero.re)), value: zero }
     }
 
-    /// The unit of a part of the column, and that part as sums take it.
-    fn scale(self, column: &[Number<'k>]) -> (Expr<'k>, Vec<Number<'k>>) {
-        let unit = unit_for(largest(column));
-        let factor = reciprocal(unit) * self.headroom.recip();
-        (unit, column.iter().map(|x| x.scaled(factor)).collect())
+    /// What sums multiply a part of the column by.
+    fn factor(self, unit: Expr<'k>) -> Expr<'k> {
+        reciprocal(unit) * self.headroom.recip()
     }
 
-    fn sum(self, unit: Expr<'k>, scaled: &[Number<'k>], other: &[Number<'k>]) -> Sum<'k> {
+    /// `scaled` gives each element of the column to reflect, times that.
+    fn sum(self, unit: Expr<'k>, scaled: impl Fn(usize) -> Number<'k>, other: &[Number<'k>]) -> Sum<'k> {
         let mut sums = [Number::zero(self.b, self.dtype); 2];
-        for (row, (x, &y)) in scaled.iter().zip(other).enumerate() {
-            sums[row % 2] = sums[row % 2].plus_product(x.conj(), y);
-        }
+        in_stretches(self.b, other.len(), |row| {
+            sums[row % 2] = sums[row % 2].plus_product(scaled(row).conj(), other[row])
+        });
         Sum { unit, value: sums[0] + sums[1] }
     }
 
@@ -146,7 +145,10 @@ pub fn panel(task: &Task, view: View, taus: View, shape: PanelShape) {
     let [start, end] = task.arguments();
     let rows = threads.rows_from(&start, view.batch.rows);
     let a = task.reader(view);
-    let own: Vec<Total> = rows.iter().map(|row| Total::new(dtype, a.get(&row.number, &threads.column).only_if(row.exists))).collect();
+    let mut own = Vec::new();
+    in_stretches(k, rows.len(), |row| {
+        own.push(Total::new(dtype, a.get(&rows[row].number, &threads.column).only_if(rows[row].exists)));
+    });
     let depth = |register: usize| &threads.group + register as u64 * threads.groups();
     let zero = Number::zero(k, dtype);
     let inverse_unit = k.var(zero.re.val);
@@ -158,16 +160,17 @@ pub fn panel(task: &Task, view: View, taus: View, shape: PanelShape) {
     let top_row = task.shared(dtype, shape.width);
     k.repeat(k.min_index(&end - &start, shape.width), |j| {
         let first = (&j % 2 * threads.groups() + &threads.group) * shape.rows;
-        let scaled = || Vec::from_iter((0..shape.rows).map(|register| column.get(&first + register)));
+        let scaled = |register: usize| column.get(&first + register);
         let is_own = k.equal(&threads.lane, &j);
         let values: Vec<Number> = own.iter().map(Total::get).collect();
         k.when(is_own, || {
-            let below: Vec<_> = values.iter().enumerate().map(|(register, x)| x.only_if(k.less(&j, depth(register)))).collect();
-            let (unit, scaled) = arithmetic.scale(&below);
+            let below: Vec<_> =
+                values.iter().enumerate().map(|(register, x)| x.only_if(k.less(&j, depth(register)))).collect();
+            let unit = unit_for(largest(&below));
             units.set(&threads.group, unit);
-            for (register, x) in scaled.into_iter().enumerate() {
-                column.set(&first + register, x);
-            }
+            in_stretches(k, below.len(), |register| {
+                column.set(&first + register, below[register].scaled(arithmetic.factor(unit)))
+            });
         });
         for (register, &value) in values.iter().enumerate() {
             k.when(k.equal(depth(register), &j), || top_row.set(&threads.lane, value));
@@ -176,7 +179,7 @@ pub fn panel(task: &Task, view: View, taus: View, shape: PanelShape) {
 
         let unit = units.get(&threads.group).re;
         let [top, alpha] = [&threads.lane, &j].map(|lane| top_row.get(lane));
-        let partial = arithmetic.pack(arithmetic.sum(unit, &scaled(), &values));
+        let partial = arithmetic.pack(arithmetic.sum(unit, scaled, &values));
         let sum = arithmetic.unpack(&threads.reduce(partial, |x, y| arithmetic.add(x, y)));
         if shape.threads <= k.cx.target.wave_size.into() {
             k.barrier();
@@ -184,24 +187,31 @@ pub fn panel(task: &Task, view: View, taus: View, shape: PanelShape) {
         let reflector = arithmetic.reflector(alpha, Sum { value: threads.of_lane(sum.value, &j), ..sum });
         let weight = reflector.weight(top, sum).only_if(k.less(&j, &threads.lane));
         let factor = reflector.vector_factor(unit) * weight;
-        for (register, x) in scaled().into_iter().enumerate() {
-            let on_diagonal = (values[register] - weight).unless(is_own, reflector.beta);
-            own[register].set(values[register].less_product(x, factor).unless(k.equal(depth(register), &j), on_diagonal));
-        }
         k.when(is_own, || {
             k.set(inverse_unit, reflector.inverse_unit.val);
             inverse_gap.set(reflector.inverse_gap);
             task.writer(taus).set_if(k.equal(&threads.group, 0), 0, &threads.column, reflector.tau);
         });
+        in_stretches(k, values.len(), |register| {
+            let on_diagonal = (values[register] - weight).unless(is_own, reflector.beta);
+            let updated = values[register].less_product(scaled(register), factor);
+            own[register].set(updated.unless(k.equal(depth(register), &j), on_diagonal));
+        });
     });
 
     let inverse_unit = Expr::new(k, k.get(inverse_unit));
     let inverse_gap = inverse_gap.get();
-    for (register, row) in rows.iter().enumerate() {
+    in_stretches(k, rows.len(), |register| {
+        let row = &rows[register];
         let x = own[register].get();
         let value = x.unless(k.less(&threads.lane, depth(register)), x.scaled(inverse_unit) * inverse_gap);
-        task.writer(view).set_if(k.and(row.exists, threads.has_column), &row.number, &threads.column, value);
-    }
+        task.writer(view).set_if(
+            k.and(row.exists, threads.has_column),
+            &start + depth(register),
+            &threads.column,
+            value,
+        );
+    });
 }
 
 /// Each workgroup hands over its sums for the next column, with their unit. A thread works that column out for itself.
@@ -245,7 +255,8 @@ pub fn column(task: &Task, view: View, taus: View, shape: PanelShape, handover: 
     let first = &next % 2 * (slots + 1);
     let total = Variables::new(k, &arithmetic.pack(arithmetic.empty_sum()));
     threads.each_chunk(view.batch.rows, |own| {
-        let loaded: Vec<_> = own.iter().map(|row| [&threads.column, &j, &following].map(|column| a.get(&row.number, column))).collect();
+        let loaded: Vec<_> =
+            own.iter().map(|row| [&threads.column, &j, &following].map(|column| a.get(&row.number, column))).collect();
         k.barrier();
         let mut updated = Vec::new();
         let mut next_column = Vec::new();
@@ -255,15 +266,22 @@ pub fn column(task: &Task, view: View, taus: View, shape: PanelShape, handover: 
             let on_diagonal = (element - weight).unless(is_own, reflector.beta);
             let stored = value.unless(is_own, vector).unless(k.equal(&row.number, &j), on_diagonal);
             let is_written = k.and(k.and(reflects, threads.has_column), k.less(&j, &threads.column + 1));
-            a.set_if(k.and(is_written, k.and(row.exists, k.less(&j, &row.number + 1))), &row.number, &threads.column, stored);
+            a.set_if(
+                k.and(is_written, k.and(row.exists, k.less(&j, &row.number + 1))),
+                &row.number,
+                &threads.column,
+                stored,
+            );
             if updated.len() as u64 * threads.groups() < shape.width {
                 handed.set_if(k.and(row.exists, k.equal(&row.number, &next)), &first + slots, &threads.lane, value);
             }
             updated.push(value);
-            next_column.push(at_next.less_product(vector, next_weight).only_if(k.and(row.exists, k.less(&next, &row.number))));
+            next_column
+                .push(at_next.less_product(vector, next_weight).only_if(k.and(row.exists, k.less(&next, &row.number))));
         }
-        let (unit, scaled) = arithmetic.scale(&next_column);
-        total.set(k, &arithmetic.add(&total.get(k), &arithmetic.pack(arithmetic.sum(unit, &scaled, &updated))));
+        let unit = unit_for(largest(&next_column));
+        let scaled = |row: usize| next_column[row].scaled(arithmetic.factor(unit));
+        total.set(k, &arithmetic.add(&total.get(k), &arithmetic.pack(arithmetic.sum(unit, scaled, &updated))));
     });
     k.when(k.less(&next, &end), || {
         let sum = arithmetic.unpack(&threads.reduce(total.get(k), |x, y| arithmetic.add(x, y)));

@@ -7,10 +7,9 @@ use kernel::Index;
 
 use super::Task;
 use super::task::{divide, either};
-use crate::emit::number::{Number, Total, min_normal};
+use crate::emit::number::{Divisor, Total};
 use crate::plan::PanelShape;
 use crate::plan::blocked::{Diagonal, Triangle, View};
-use crate::scalar::Expr;
 
 /// The steps that are written out. After each run of them, the coefficients move up that many registers.
 const RUN: u64 = 16;
@@ -44,11 +43,12 @@ pub fn emit(task: &Task, triangle: Triangle, [from, to]: [View; 2], shape: Panel
         Diagonal::Stored => Some(Divisor::of(matrix.get(&row, &row))),
         Diagonal::Inverse(taus) => {
             let tau = task.reader(taus).get(0, k.min_index(first_tau + &row, taus.batch.columns - 1));
-            Some(Divisor { reciprocal: tau, scale: None })
+            Some(Divisor::with_reciprocal(tau))
         }
     };
     let given = task.reader(from).run(&row, &columns, strip);
-    let [coefficients, sides] = [coefficients, given].map(|all| Vec::from_iter(all.into_iter().map(|x| Total::new(dtype, x))));
+    let [coefficients, sides] =
+        [coefficients, given].map(|all| Vec::from_iter(all.into_iter().map(|x| Total::new(dtype, x))));
 
     let solved = task.shared(dtype, width * strip);
     let place = |step: Index| if triangle.is_lower { step } else { -step + (width - 1) };
@@ -79,27 +79,4 @@ pub fn emit(task: &Task, triangle: Triangle, [from, to]: [View; 2], shape: Panel
         let unknowns = (0..strip).map(|column| solved.get(&thread % width * strip + column));
         task.writer(to).set_run(&row, &columns, unknowns.collect());
     });
-}
-
-/// Divides by multiplying, which keeps the division out of the chain of steps.
-#[derive(Clone, Copy)]
-struct Divisor<'k> {
-    reciprocal: Number<'k>,
-    /// The power of two that the divisor was multiplied by, so that its reciprocal is a normal number.
-    scale: Option<Expr<'k>>,
-}
-
-impl<'k> Divisor<'k> {
-    fn of(divisor: Number<'k>) -> Self {
-        const SHIFT: f64 = (1u64 << 60) as f64;
-        let size = divisor.largest_part();
-        let tiny = min_normal(size) * 4.0;
-        let scale = size.constant(1.0).unless(size.lt(tiny), SHIFT).unless(size.gt(tiny.recip()), 0.125);
-        Self { reciprocal: divisor.constant(1.0) / divisor.scaled(scale), scale: Some(scale) }
-    }
-
-    fn apply(self, x: Number<'k>) -> Number<'k> {
-        let quotient = x * self.reciprocal;
-        self.scale.map_or(quotient, |scale| quotient.scaled(scale))
-    }
 }

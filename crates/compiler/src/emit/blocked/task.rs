@@ -81,7 +81,8 @@ impl<'k, 'j> Task<'k, 'j> {
         let [workgroups, lists] = [0, 1].map(|place| table.get(k, place.into(), table.header[place]));
         let run = |matrix: Index, list: Index, number: Index| {
             let first = list * table.arguments.len() + HEADER;
-            let arguments = table.arguments.iter().enumerate().map(|(place, &bounds)| table.get(k, &first + place, bounds));
+            let arguments =
+                table.arguments.iter().enumerate().map(|(place, &bounds)| table.get(k, &first + place, bounds));
             body(&Task { k, scratch, matrix, number, workgroups: workgroups.clone(), arguments: arguments.collect() });
         };
         if count == 1 && lists.max() == 1 {
@@ -132,4 +133,15 @@ pub fn in_batches(b: &Builder, [first, end]: [&Index; 2], [step, loads]: [u64; 2
         };
         body(&Vec::from_iter((0..loads).map(place)));
     });
+}
+
+/// Writes `body` out for each number up to `count`. What it reads from LDS stays near its use, and so takes few registers.
+pub fn in_stretches(b: &Builder, count: usize, mut body: impl FnMut(usize)) {
+    const STRETCH: usize = 16;
+    for number in 0..count {
+        body(number);
+        if number % STRETCH == STRETCH - 1 {
+            b.pin();
+        }
+    }
 }

@@ -88,9 +88,7 @@ fn reflect<'k>(
             k.repeat(height, |row| sum.update(|sum| sum + partial.get(0, row * width + lane % width)));
         }
         let weight = tau * sum.get();
-        k.when(exists, || {
-            group.down_column(rows, |i| a.set(&i, &column, a.get(&i, &column) - vector(&i) * weight))
-        });
+        k.when(exists, || group.down_column(rows, |i| a.set(&i, &column, a.get(&i, &column) - vector(&i) * weight)));
         k.barrier();
     });
 }

@@ -4,8 +4,8 @@ use ir::{BinaryOp, DType};
 use kernel::{Atomic, Binary, Index, Scalar};
 
 use super::matrix::{Matrix, MatrixGroup};
-use crate::emit::number::{Number, Total, power_of_two_below};
 use crate::analysis::MatrixBatch;
+use crate::emit::number::{Number, Total, power_of_two_below};
 use crate::scalar::Expr;
 
 /// Convergence is quadratic, and takes about ten.

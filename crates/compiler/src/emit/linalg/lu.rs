@@ -18,7 +18,8 @@ pub fn emit(group: &MatrixGroup, batch: MatrixBatch) {
     k.barrier();
     k.repeat(batch.steps(), |j| eliminate(group, batch, &a, &pivots, j));
     group.store(batch, 0, |i, j| a.get(i, j));
-    group.store(batch.row_numbers(batch.rows), 2, |_, row| origin(k, list.columns, row, |j| pivots.get(0, j).re).into());
+    group
+        .store(batch.row_numbers(batch.rows), 2, |_, row| origin(k, list.columns, row, |j| pivots.get(0, j).re).into());
     group.store(list, 1, |_, j| pivots.get(0, j));
 }
 
@@ -43,7 +44,9 @@ fn eliminate<'k>(group: &MatrixGroup<'k, '_>, batch: MatrixBatch, a: &Matrix<'k>
     group.threads.each(0, batch.columns, |column| a.swap_rows([&j, &row], &column));
     k.barrier();
     let pivot = a.get(&j, &j);
-    k.when(pivot.size().ne(0.0).val, || group.threads.each(&j + 1, batch.rows, |i| a.set(&i, &j, a.get(&i, &j) / pivot)));
+    k.when(pivot.size().ne(0.0).val, || {
+        group.threads.each(&j + 1, batch.rows, |i| a.set(&i, &j, a.get(&i, &j) / pivot))
+    });
     k.barrier();
     let [below, after] = [batch.rows, batch.columns].map(|end| [&j + 1, end.into()]);
     group.subtract_outer_product(a, below, after, |i| a.get(i, &j), |column| a.get(&j, column));

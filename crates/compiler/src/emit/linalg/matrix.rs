@@ -3,8 +3,8 @@
 use ir::{BinaryOp, DType, Op};
 use kernel::{Index, Val};
 
-use crate::emit::number::Number;
 use crate::analysis::MatrixBatch;
+use crate::emit::number::Number;
 use crate::emit::thread_group::{ThreadGroup, ThreadGroups, strided};
 use crate::emit::{EmitContext, KernelBuilder};
 use crate::generate::{ArrayView, Variable};
@@ -137,7 +137,13 @@ impl<'k> MatrixGroup<'k, '_> {
     }
 
     /// The sum or the maximum of real terms that are not negative, over some rows, in every thread.
-    pub fn reduce(&self, op: BinaryOp, dtype: DType, [top, bottom]: [Index; 2], term: impl Fn(&Index) -> Expr<'k>) -> Expr<'k> {
+    pub fn reduce(
+        &self,
+        op: BinaryOp,
+        dtype: DType,
+        [top, bottom]: [Index; 2],
+        term: impl Fn(&Index) -> Expr<'k>,
+    ) -> Expr<'k> {
         let k = self.k;
         let dtype = dtype.real();
         let combine = |x, y| scalar::apply(k, &Op::Binary(op), &[x, y], dtype);

@@ -15,6 +15,8 @@ use crate::cost::linalg::products::BlockProducts;
 
 /// What it takes to give an element of a reflector's vector its 0 or 1.
 const REFLECTOR_INSTRUCTIONS: u64 = 3;
+/// A product that is too long for one launch is cut into multiples of this many rows.
+const ROWS_OF_PIECE: u64 = 128;
 
 /// Some rows and columns of a matrix.
 pub type Block = [Range<u64>; 2];
@@ -106,7 +108,9 @@ impl<'a> Calls<'a> {
         let product = match (c.is_transposed, part) {
             (false, _) => Product { c, factors: [a, b.transposed()], subtracts, part },
             (true, Part::All) => Product { c: c.transposed(), factors: [b.transposed(), a], subtracts, part },
-            (true, Part::Lower) => Product { c: c.transposed(), factors: [b.transposed(), a], subtracts, part: Part::Upper },
+            (true, Part::Lower) => {
+                Product { c: c.transposed(), factors: [b.transposed(), a], subtracts, part: Part::Upper }
+            }
             (true, Part::Upper) => unreachable!("only a lower triangle is stored transposed"),
         };
         let arguments = |[[c_rows, c_columns], [a_rows, a_k], [b_k, b_columns]]: [Block; 3]| {
@@ -116,7 +120,21 @@ impl<'a> Calls<'a> {
             };
             ranges.into_iter().flat_map(|range| [range.start, range.end]).collect()
         };
-        self.push(Routine::Product(product), 0, blocks.into_iter().map(arguments).collect());
+        let whole = Call { routine: 0, workgroups: 0, arguments: blocks.into_iter().map(arguments).collect() };
+        let GemmSizes { batch, m, n, k } = sizes_of(&product, self.count, &whole);
+        let size = panels::rows_in_launch(self.target, (batch * n).saturating_mul(k), ROWS_OF_PIECE);
+        for first in (0..m).step_by(size as usize) {
+            let mut lists = whole.arguments.clone();
+            lists.retain(|list| list[0] + first < list[1]);
+            // The rows of C, and those of A.
+            for list in &mut lists {
+                for start in [0, 4] {
+                    list[start] += first;
+                    list[start + 1] = list[start + 1].min(list[start] + size);
+                }
+            }
+            self.push(Routine::Product(product), 0, lists);
+        }
     }
 
     pub fn finish(mut self) -> Choice<BlockedConfig> {
@@ -157,9 +175,15 @@ impl<'a> Calls<'a> {
 
 /// Of the real GEMM that covers the largest of a call's blocks.
 fn sizes_of(product: &Product, count: u64, call: &Call) -> GemmSizes {
-    let longest = |range: usize| call.arguments.iter().map(|list| list[2 * range + 1] - list[2 * range]).max().unwrap_or(0);
+    let longest =
+        |range: usize| call.arguments.iter().map(|list| list[2 * range + 1] - list[2 * range]).max().unwrap_or(0);
     let parts = product.c.parts();
-    GemmSizes { batch: count * call.arguments.len() as u64, m: longest(0), n: parts * longest(1), k: parts * longest(3) }
+    GemmSizes {
+        batch: count * call.arguments.len() as u64,
+        m: longest(0),
+        n: parts * longest(1),
+        k: parts * longest(3),
+    }
 }
 
 /// A rectangle of the area that is left where the tiles beyond the diagonal are skipped.

@@ -22,7 +22,8 @@ fn split(range: &Range<u64>, block: u64) -> [Range<u64>; 2] {
 
 /// Consecutive pieces of a range.
 fn pieces(range: Range<u64>, size: u64, forwards: bool) -> Vec<Range<u64>> {
-    let mut all: Vec<_> = range.clone().step_by(size as usize).map(|start| start..range.end.min(start + size)).collect();
+    let mut all: Vec<_> =
+        range.clone().step_by(size as usize).map(|start| start..range.end.min(start + size)).collect();
     if !forwards {
         all.reverse();
     }
@@ -62,7 +63,7 @@ impl Calls<'_> {
 
     fn solve(&mut self, triangle: Triangle, rows: Range<u64>, sides: &Sides) {
         let Sides { view: x, ref columns, first_tau } = *sides;
-        let width = panels::triangle_side(x.batch);
+        let width = panels::triangle_side(self.target, x.batch);
         if length(&rows) <= width {
             let strip = panels::strip(x.batch);
             let shape = PanelShape { width, threads: width, rows: 1 };
@@ -160,7 +161,7 @@ impl Calls<'_> {
 
     fn lu_columns(&mut self, lu: &Lu, columns: Range<u64>) {
         let Lu { a, pivots, ref spread } = *lu;
-        let held = panels::held_by_rows(a.batch, a.batch.rows - columns.start);
+        let held = panels::held_by_rows(self.target, a.batch, a.batch.rows - columns.start);
         if length(&columns) > held.unwrap_or(spread.shape).width {
             let [left, right] = split(&columns, panels::block(a.batch.steps()));
             self.lu_columns(lu, left.clone());
@@ -179,7 +180,12 @@ impl Calls<'_> {
         }
         if length(&columns) < a.batch.columns {
             let load = Load { workgroups: a.batch.columns.div_ceil(COLUMN_GROUP), steps: 2, elements: 16 };
-            self.call(Routine::SwapRows { a, pivots, width: spread.shape.width }, a, load, &[columns.start, columns.end]);
+            self.call(
+                Routine::SwapRows { a, pivots, width: spread.shape.width },
+                a,
+                load,
+                &[columns.start, columns.end],
+            );
         }
     }
 
@@ -265,7 +271,7 @@ impl Calls<'_> {
             reflectors.apply(self, left, right.clone(), true);
             return self.qr_columns(reflectors, spread, right);
         }
-        match panels::held_by_columns(a.batch, a.batch.rows - columns.start) {
+        match panels::held_by_columns(self.target, a.batch, a.batch.rows - columns.start) {
             Some(shape) => {
                 let load = Load { workgroups: 1, steps: 3 * length(&columns), elements: 2 * shape.rows };
                 self.call(Routine::QrPanel { a, taus, shape }, a, load, &[columns.start, columns.end]);

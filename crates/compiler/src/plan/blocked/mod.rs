@@ -43,7 +43,12 @@ pub struct Call {
 }
 
 /// `operands` and `results` are those of the operation's node.
-pub(super) fn plan(op: Linalg, operands: &[View], results: &[View], context: CompileContext) -> Choice<Rc<BlockedConfig>> {
+pub(super) fn plan(
+    op: Linalg,
+    operands: &[View],
+    results: &[View],
+    context: CompileContext,
+) -> Choice<Rc<BlockedConfig>> {
     let mut calls = Calls::new(context, results[0].batch.count);
     match op {
         Linalg::Cholesky => calls.cholesky(results[0]),

@@ -9,47 +9,97 @@ use crate::cost::linalg::panels::{MatrixVectorShape, PanelShape};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
     /// Sets a whole matrix to another, with zeros beyond that one's edges.
-    Copy { from: View, to: View },
+    Copy {
+        from: View,
+        to: View,
+    },
     Identity(View),
     /// `[rows and columns of C, rows and K of A, rows and K of B]`
     Product(Product),
     /// `[rows, columns, parts]`: adds to the first `rows` rows the further parts, which lie below them.
     SumParts(View),
     /// `[rows, the rows to update, columns, the place of row 0's tau]`: solves with a block on the diagonal.
-    Substitute { triangle: Triangle, from: View, to: View, shape: PanelShape, strip: u64 },
+    Substitute {
+        triangle: Triangle,
+        from: View,
+        to: View,
+        shape: PanelShape,
+        strip: u64,
+    },
 
     /// `[panel, workgroups below its diagonal]`. Further workgroups store the diagonal blocks of the panels before it,
     /// which nothing reads any more.
-    CholeskyPanel { a: View, shape: PanelShape },
+    CholeskyPanel {
+        a: View,
+        shape: PanelShape,
+    },
     /// Makes a whole matrix NaN if its last element is.
     SpreadNan(View),
 
     /// `[columns]`
-    LuPanel { a: View, pivots: View, shape: PanelShape },
+    LuPanel {
+        a: View,
+        pivots: View,
+        shape: PanelShape,
+    },
     /// `[columns, next]`: eliminates the column before `next` if that is in the panel, and looks for the next pivot.
-    LuColumn { a: View, pivots: View, shape: PanelShape, handover: Handover },
+    LuColumn {
+        a: View,
+        pivots: View,
+        shape: PanelShape,
+        handover: Handover,
+    },
     /// `[columns]`: applies a panel's exchanges to the columns outside it.
-    SwapRows { a: View, pivots: View, width: u64 },
-    Permutation { pivots: View, to: View },
+    SwapRows {
+        a: View,
+        pivots: View,
+        width: u64,
+    },
+    Permutation {
+        pivots: View,
+        to: View,
+    },
 
     /// `[columns]`
-    QrPanel { a: View, taus: View, shape: PanelShape },
+    QrPanel {
+        a: View,
+        taus: View,
+        shape: PanelShape,
+    },
     /// `[columns, next]`: reflects by the column before `next` if that is in the panel, and sums for the next reflector.
-    QrColumn { a: View, taus: View, shape: PanelShape, handover: Handover },
+    QrColumn {
+        a: View,
+        taus: View,
+        shape: PanelShape,
+        handover: Handover,
+    },
 
     /// `[row, first, pending]`: multiplies the rows from `row` on, and the pending vectors, by that row after `first`.
-    Project { condensation: Condensation, shape: MatrixVectorShape },
+    Project {
+        condensation: Condensation,
+        shape: MatrixVectorShape,
+    },
     /// `[row, first, pending, whether to update the next row]`: makes that row's reflector and its pending vectors.
     Advance(Condensation),
     /// Gives the diagonal, and the parts of the results that no reflector has.
     Diagonal(Condensation),
 
     /// Tears a tridiagonal matrix into blocks of one element.
-    Tear { merge: Merge, to: View },
-    /// `[half, the first column of the halves' vectors]`: a step of merging each two blocks of `half` rows.
-    Merge { step: MergeStep, merge: Merge, lanes: u64 },
+    Tear {
+        merge: Merge,
+        to: View,
+    },
+    /// `[half, the first column of the halves' vectors, the first row]`: a step of merging each two blocks of `half` rows.
+    Merge {
+        step: MergeStep,
+        merge: Merge,
+        lanes: u64,
+    },
     /// `[half, that column, the first column to write]`: the product of a merge of blocks too small for a GEMM.
-    Combine { merge: Merge, to: View },
+    Combine {
+        merge: Merge,
+        to: View,
+    },
 }
 
 /// `C = A Bᵀ`, or `C -= A Bᵀ`.

@@ -11,6 +11,8 @@ use crate::cost::linalg::panels::{self, PENDING_VECTORS};
 const MAX_COMBINED_HALF: u64 = 8;
 /// The lanes that share a root's sums, in a segment that is not short.
 const LANES: u64 = 16;
+/// For one term of such a sum.
+const TERM_INSTRUCTIONS: u64 = 20;
 
 impl Calls<'_> {
     /// Each reflector takes two launches. The bidiagonal form keeps the matrix and its adjoint, and reflects their rows by
@@ -98,8 +100,12 @@ impl Calls<'_> {
             let lanes = if half > LANES { LANES } else { 1 };
             for step in [MergeStep::Rank, MergeStep::Roots, MergeStep::Weights, MergeStep::Rotations] {
                 let passes = if step == MergeStep::Roots { batch.dtype.bits().into() } else { 2 };
-                let load = Load { steps: passes * half / lanes / 8, ..Load::each(n * lanes) };
-                self.call(Routine::Merge { step, merge, lanes }, result, load, &[half, from]);
+                let size =
+                    panels::rows_in_launch(self.target, self.count * 2 * half * passes * TERM_INSTRUCTIONS, THREADS);
+                for first in (0..n).step_by(size as usize) {
+                    let load = Load { steps: passes * half / lanes / 8, ..Load::each(size.min(n - first) * lanes) };
+                    self.call(Routine::Merge { step, merge, lanes }, result, load, &[half, from, first]);
+                }
             }
             let (to, column) = destination(level + 1);
             if half <= MAX_COMBINED_HALF {

@@ -9,7 +9,11 @@ use crate::cost::tile_load::OperandSource;
 pub enum Storage {
     /// It may be computed where it is read. The largest array that it comes from may lie along its columns, and be all
     /// that it is.
-    Operand { number: usize, is_column_major: bool, is_plain: bool },
+    Operand {
+        number: usize,
+        is_column_major: bool,
+        is_plain: bool,
+    },
     Result(usize),
     Scratch(usize),
 }

@@ -7,8 +7,8 @@ use ir::{BinaryOp, Builder, CondensedForm, Direction, Linalg, Op, SingularVector
 use target::Target;
 
 use super::matrices::{
-    COLUMNS, ROWS, abs_squared, adjoint, as_rows, as_vectors, basis, extents, factor, or_zero, real_part, reduce, scale,
-    stretch, take_columns, triangle,
+    COLUMNS, ROWS, abs_squared, adjoint, as_rows, as_vectors, basis, extents, factor, or_zero, real_part, reduce,
+    scale, stretch, take_columns, triangle,
 };
 use super::scaling::Magnitude;
 use crate::analysis::MatrixBatch;
@@ -115,7 +115,11 @@ impl Triplets {
         let factors = [b.reshape(packed, &[2 * count, n, n]), b.reshape(taus, &[2 * count, n])];
         let both = reflect(b, factors, both);
         let both = b.reshape(both, &[count, 2 * n, n]);
-        Self { values: b.max(values, zero), left: b.slice_dim(both, ROWS, 0..n), right: b.slice_dim(both, ROWS, n..2 * n) }
+        Self {
+            values: b.max(values, zero),
+            left: b.slice_dim(both, ROWS, 0..n),
+            right: b.slice_dim(both, ROWS, n..2 * n),
+        }
     }
 }
 

@@ -30,7 +30,11 @@ pub fn solve(b: &mut Builder, sides: Value, bands: [Value; 3], perturb_singular:
     for (band, used, padding) in [(bands[0], 1..rows, zero), (bands[1], 0..rows, one), (bands[2], 0..rows - 1, zero)] {
         let start = used.start as i64;
         let inside = b.slice_dim(band, 1, used.clone());
-        let whole = if used.is_empty() { b.splat(dtype, &[count, even], 0) } else { b.pad(inside, padding, &[0, start], &[count, even]) };
+        let whole = if used.is_empty() {
+            b.splat(dtype, &[count, even], 0)
+        } else {
+            b.pad(inside, padding, &[0, start], &[count, even])
+        };
         padded.push(blocks(b, whole, 1));
         sizes.extend((!used.is_empty()).then(|| b.abs(inside)));
     }

@@ -39,8 +39,11 @@ fn transposed(b: &mut Rewriter, value: Value, permutation: &[usize], steps: u32)
     }
     let moved: Vec<_> = node.operands.iter().map(|&operand| transposed(b, operand, permutation, steps - 1)).collect();
     moved.iter().flatten().next()?;
-    let operands: Vec<Value> =
-        moved.into_iter().zip(&node.operands).map(|(moved, &operand)| moved.unwrap_or_else(|| plain(b, operand))).collect();
+    let operands: Vec<Value> = moved
+        .into_iter()
+        .zip(&node.operands)
+        .map(|(moved, &operand)| moved.unwrap_or_else(|| plain(b, operand)))
+        .collect();
     let ty = b.ty(operands[0]).with_dtype(graph.dtype(value));
     Some(b.emit(node.op.clone(), &operands, ty))
 }
