@@ -136,6 +136,18 @@ def gpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
     return mlir._platform_specific_lowerings["cuda"][primitive].rule(*args, **params)
 
 
+def unless_exported(rule: Rule) -> Rule:
+    """In an export, lowers as JAX does for AMD's plugin."""
+
+    def lower(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if not is_exporting(ctx):
+            return rule(primitive, ctx, *operands, **params)
+        tables: Any = mlir._platform_specific_lowerings
+        return tables[_PLATFORM].theirs[primitive].rule(ctx, *operands, **params)
+
+    return lower
+
+
 def unsharded(rule: Rule) -> Rule:
     """Has a rule trace its arrays as if on one device, and leaves it to the compiler to shard what it emits.
 
@@ -195,26 +207,26 @@ class _RuleTable(MutableMapping[Primitive, Any]):
     """JAX's rules for the platform, under ours. Ours go by name, so they cover modules that are imported later."""
 
     def __init__(self, theirs: dict[Primitive, Any], ours: Mapping[str, Rule]) -> None:
-        self._theirs = theirs
+        self.theirs = theirs
         self._ours = ours
 
     def __getitem__(self, primitive: Primitive) -> Any:
         if primitive.name not in self._ours:
-            return self._theirs[primitive]
-        like = self._theirs.get(primitive) or mlir._lowerings.get(primitive) or mlir._lowerings[jax.lax.add_p]
+            return self.theirs[primitive]
+        like = self.theirs.get(primitive) or mlir._lowerings.get(primitive) or mlir._lowerings[jax.lax.add_p]
         return dataclasses.replace(like, rule=functools.partial(self._ours[primitive.name], primitive))
 
     def __setitem__(self, primitive: Primitive, entry: Any) -> None:
-        self._theirs[primitive] = entry
+        self.theirs[primitive] = entry
 
     def __delitem__(self, primitive: Primitive) -> None:
-        del self._theirs[primitive]
+        del self.theirs[primitive]
 
     def __iter__(self) -> Iterator[Primitive]:
-        return iter(self._theirs)
+        return iter(self.theirs)
 
     def __len__(self) -> int:
-        return len(self._theirs)
+        return len(self.theirs)
 
 
 def override_lowering(rules: Mapping[str, Rule]) -> None:

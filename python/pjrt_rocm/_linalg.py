@@ -1,4 +1,8 @@
-"""The names by which linear algebra reaches our compiler, and the few factorisations that run on the host."""
+"""The names by which linear algebra reaches our compiler, and the few factorisations that run on the host.
+
+An export has the calls of AMD's plugin, which the compiler knows too. They are the ones that JAX keeps stable, and the
+export then runs on either plugin.
+"""
 
 from typing import Any
 
@@ -8,10 +12,10 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from pjrt_rocm._jax_private import Rule, generic_rule, is_exporting
+from pjrt_rocm._jax_private import Rule, generic_rule, is_exporting, unless_exported
 
-CUSTOM_CALLS = ("Syevd", "Sytrd", "Gesvd", "Gtsv", "Ormqr", "PivotsToPermutation")
-"""Those that are the plugin's own."""
+CUSTOM_CALLS = ("hipsolver_ormqr_ffi", "Gtsv")
+"""Those in exports that JAX does not know to be stable."""
 
 
 def _call(name: str, *flags: str) -> Rule:
@@ -35,7 +39,8 @@ def _subset(subset_by_index: tuple[int, int], count: int) -> slice:
 def _eigh(primitive: Primitive, ctx: Any, matrix: Any, *, lower: bool, subset_by_index: Any, **params: Any) -> Any:
     (a,) = ctx.avals_in
     if subset_by_index in (None, (0, a.shape[-1])):
-        return _call("Syevd", "lower")(primitive, ctx, matrix, lower=lower)
+        params |= {"lower": lower, "subset_by_index": None, "algorithm": None}
+        return unless_exported(_call("Syevd", "lower"))(primitive, ctx, matrix, **params)
     kept = _subset(subset_by_index, a.shape[-1])
 
     def some(a: jax.Array) -> list[jax.Array]:
@@ -48,7 +53,12 @@ def _svd(primitive: Primitive, ctx: Any, matrix: Any, *, subset_by_index: Any, *
     (a,) = ctx.avals_in
     short_side = jax.core.min_dim(*a.shape[-2:])
     if subset_by_index in (None, (0, short_side)):
-        return _call("Gesvd", "full_matrices", "compute_uv")(primitive, ctx, matrix, **params)
+        kinds = jax.lax.linalg.SvdAlgorithm
+        # AMD's rule has no stable call for some algorithms, and for others it compares sides that may be symbolic.
+        if params["algorithm"] not in (kinds.QR, kinds.JACOBI) or any(map(jax.export.is_symbolic_dim, a.shape)):
+            params["algorithm"] = kinds.DIVIDE_AND_CONQUER
+        rule = unless_exported(_call("Gesvd", "full_matrices", "compute_uv"))
+        return rule(primitive, ctx, matrix, subset_by_index=None, **params)
     kept = _subset(subset_by_index, short_side)
 
     def some(a: jax.Array) -> list[jax.Array]:
@@ -86,12 +96,12 @@ def _sparse_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any)
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("cholesky", "geqrf", "householder_product"), generic_rule),
+    **dict.fromkeys(("cholesky", "geqrf", "householder_product"), unless_exported(generic_rule)),
     **dict.fromkeys(("eig", "schur", "hessenberg", "geqp3"), _on_host),
-    "lu": _call("LuDecomposition"),
-    "lu_pivots_to_permutation": _call("PivotsToPermutation"),
-    "ormqr": _call("Ormqr", "left", "transpose"),
-    "tridiagonal": _call("Sytrd", "lower"),
+    "lu": unless_exported(_call("LuDecomposition")),
+    "lu_pivots_to_permutation": unless_exported(_call("PivotsToPermutation")),
+    "ormqr": unless_exported(_call("Ormqr", "left", "transpose")),
+    "tridiagonal": unless_exported(_call("Sytrd", "lower")),
     "eigh": _eigh,
     "svd": _svd,
     "tridiagonal_solve": _call("Gtsv", "perturb_singular"),

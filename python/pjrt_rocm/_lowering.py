@@ -9,7 +9,7 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
 from pjrt_rocm import _callbacks, _jax_private, _linalg, _rnn
-from pjrt_rocm._jax_private import Rule, generic_rule
+from pjrt_rocm._jax_private import Rule, generic_rule, unless_exported
 
 
 def _lstm(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -77,7 +77,7 @@ def _inspect_sharding(primitive: Primitive, ctx: Any, value: Any, **params: Any)
 
 
 _GENERIC = (
-    *("fft", "lgamma", "digamma", "threefry2x32", "select_and_scatter_add", "select_and_gather_add"),
+    *("fft", "lgamma", "digamma", "select_and_scatter_add", "select_and_gather_add"),
     *("bcoo_dot_general", "bcsr_dot_general"),
     *("coo_todense", "coo_fromdense", "coo_matvec", "coo_matmat"),
     *("csr_todense", "csr_fromdense", "csr_matvec", "csr_matmat"),
@@ -86,6 +86,7 @@ _GENERIC = (
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_GENERIC, generic_rule),
     **{name: _jax_private.unsharded(rule) for name, rule in _linalg.RULES.items()},
+    "threefry2x32": unless_exported(generic_rule),
     "rnn_fwd": _jax_private.unsharded(_lstm),
     "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
     "dot_general": _product(generic_rule),

@@ -1,8 +1,6 @@
 """Linear algebra in exported programs: with symbolic shapes, from AMD's plugin, and from the first release."""
 
 import dataclasses
-import pickle
-import sys
 from pathlib import Path
 
 import jax
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from harness import assert_close, check, random, run_on, run_python
+from harness import assert_close, check, random, run_on
 from jax import export, lax
 from jax.experimental.sparse.linalg import spsolve
 from lapack import adjoint
@@ -39,7 +37,7 @@ def library_calls(a, algorithms):
     values, vectors = jnp.linalg.eigh(square, UPLO="U")
     results = [jnp.linalg.cholesky(square), lax.linalg.lu(a), jnp.linalg.qr(a), values, jnp.abs(vectors)]
     results.append(lax.linalg.lu_pivots_to_permutation(jnp.array([[2, 4, 2], [0, 1, 3]]), 5))
-    results.append(lax.linalg.tridiagonal(square))
+    results += [lax.linalg.tridiagonal(square), lax.linalg.ormqr(square, a[:, 0, :4], a) / 1000]
     results.append(lax.linalg.tridiagonal_solve(a[..., 0], a[..., 1] + 5, a[..., 2], a))
     for algorithm in algorithms:
         u, s, vh = lax.linalg.svd(a, full_matrices=False, algorithm=algorithm)
@@ -47,27 +45,19 @@ def library_calls(a, algorithms):
     return results
 
 
-def test_a_program_that_calls_amds_libraries():
-    code = """
-        import pickle, sys
-        sys.path = pickle.loads(bytes.fromhex(sys.argv[1]))
-        import jax
-        from test_linalg_exports import library_calls
-        kinds = jax.lax.linalg.SvdAlgorithm
-        function = jax.jit(lambda a: library_calls(a, [kinds.QR, kinds.JACOBI, kinds.DIVIDE_AND_CONQUER]))
-        allowed = [jax.export.DisabledSafetyCheck.custom_call("hipsparse_gtsv2_ffi")]
-        shape = jax.ShapeDtypeStruct((2, 4, 6), "complex64")
-        print(jax.export.export(function, platforms=["rocm"], disabled_checks=allowed)(shape).mlir_module_serialized.hex())
-    """
-    path = pickle.dumps([*sys.path, str(Path(__file__).parent)]).hex()
-    module = bytes.fromhex(run_python(code, path, JAX_PLATFORMS="cpu", PJRT_ROCM_DISABLE=1).stdout)
-    names = ["potrf", "getrf", "geqrf", "orgqr", "syevd", "sytrd", "gesvd", "gesvdj", "gesdd"]
-    for name in [*(f"hipsolver_{name}_ffi" for name in names), "gtsv2", "hip_lu_pivots_to_permutation"]:
-        assert name.encode() in module
-
+def test_an_export_has_the_calls_of_amds_plugin_and_runs():
+    kinds = lax.linalg.SvdAlgorithm
     a = random((2, 4, 6), np.complex64)
-    function = lambda a: library_calls(a, [None] * 3)  # noqa: E731
-    assert_close(with_module(module, function, a).call(a), on_cpu(function, a), 1e-4)
+    exported = export.export(jax.jit(lambda a: library_calls(a, [kinds.QR, kinds.JACOBI, kinds.POLAR])))(a)
+    names = ["potrf", "getrf", "geqrf", "orgqr", "syevd", "sytrd", "gesvd", "gesvdj", "gesdd"]
+    for name in [*(f"hipsolver_{name}_ffi" for name in names), "hip_lu_pivots_to_permutation"]:
+        assert f"@{name}(" in exported.mlir_module()
+    assert_close(exported.call(a), on_cpu(lambda a: library_calls(a, [None] * 3), a), 1e-4)
+
+
+def test_the_tridiagonal_solver_of_amds_plugin():
+    system = random((2, 7)), random((2, 7), seed=1) + 5, random((2, 7), seed=2), random((2, 7, 3))
+    assert_close(jax.ffi.ffi_call("hipsparse_gtsv2_ffi", system[3])(*system), on_cpu(lax.linalg.tridiagonal_solve, *system))
 
 
 def test_the_elementwise_kernels_of_amds_plugin():
