@@ -91,10 +91,12 @@ bench: setup
 	$(call gpus_or,gfx942) $(BIN)/python benchmarks/measure.py --check --models
 	@if $(BIN)/python -c 'import pjrt_rocm; exit(not pjrt_rocm.has_gpu())'; then \
 		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/times.json && \
-		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/models.json --models; \
+		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/models.json --models && \
+		JAX_PLATFORMS=rocm $(BIN)/python benchmarks/measure.py --time target/factorisations.json --factorisations; \
 	elif nvidia-smi >/dev/null 2>&1; then \
 		$(MAKE) --no-print-directory .venv-rig/created && benchmarks/rig/compare.sh .venv-rig/bin/python && \
-		benchmarks/rig/compare.sh .venv-rig/bin/python --models; \
+		benchmarks/rig/compare.sh .venv-rig/bin/python --models && \
+		benchmarks/rig/compare.sh .venv-rig/bin/python --factorisations; \
 	else \
 		echo "SKIPPED: the timings, which need a GPU. \`make bench-code\` measures the AMD code without one."; \
 	fi

@@ -168,7 +168,7 @@ pub unsafe fn memory_layout(args: &mut PJRT_Buffer_GetMemoryLayout_Args) -> Resu
 }
 
 pub unsafe fn size(args: &mut PJRT_Buffer_OnDeviceSizeInBytes_Args) -> Result<()> {
-    args.on_device_size_in_bytes = Buffer::get(args.buffer)?.ty().bytes() as usize;
+    args.on_device_size_in_bytes = Buffer::get(args.buffer)?.inner.array().bytes() as usize;
     Ok(())
 }
 

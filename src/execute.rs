@@ -27,7 +27,16 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     }
 
     let arguments_of = |share| arguments(args, share)?.iter().map(|&raw| Ok(&Buffer::get(raw)?.inner)).collect();
-    let arguments = (0..devices.len()).map(arguments_of).collect::<Result<PerDevice<SmallVec<[_; 8]>>>>()?;
+    let mut repacked = Vec::new();
+    let mut arguments = (0..devices.len()).map(arguments_of).collect::<Result<PerDevice<SmallVec<[_; 8]>>>>()?;
+    for (share, buffers) in arguments.iter().enumerate() {
+        for (number, (buffer, wanted)) in buffers.iter().zip(&program.executable().signature.parameters).enumerate() {
+            repacked.extend(runtime::Buffer::repacked_for(buffer, &wanted.array)?.map(|copy| (share, number, copy)));
+        }
+    }
+    for (share, number, copy) in &repacked {
+        arguments[*share][*number] = copy;
+    }
     let shares =
         devices.iter().zip(&arguments).map(|(device, arguments)| Ok(Share { device: device.local()?, arguments }));
     let shares = shares.collect::<Result<PerDevice<_>>>()?;

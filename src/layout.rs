@@ -1,31 +1,37 @@
-//! Layouts, which here are only orders of dimensions, and the extension that reports them.
+//! Layouts, which here are only orders of dimensions and the size of 4-bit elements, and the extension that reports them.
 
-use executable::{Array, TensorType};
+use executable::{Array, MemoryKind, TensorType};
 use pjrt_sys::*;
 
 use crate::buffer::Buffer;
 use crate::error::{Result, invalid, unsupported};
 use crate::executable::Executable;
 use crate::ffi::{self, Handle, handle};
+use crate::types;
 
-/// Dimension numbers, from minor to major.
-pub struct Layout(Vec<i64>);
+pub struct Layout {
+    /// Dimension numbers, from minor to major.
+    order: Vec<i64>,
+    is_packed: bool,
+}
 handle!(Layout, PJRT_Layouts_MemoryLayout);
 
 impl Layout {
-    fn row_major(rank: usize) -> Self {
-        Self((0..rank as i64).rev().collect())
+    /// That of a new array.
+    unsafe fn usual(element_type: PJRT_Buffer_Type, dims: *const i64, rank: usize) -> Result<Self> {
+        Ok(Self::of(&Array::new(types::tensor_type(element_type, dims, rank)?, MemoryKind::Device)))
     }
 
     pub fn of(array: &Array) -> Self {
-        match &array.layout {
-            Some(order) => Self(order.iter().map(|&dimension| dimension as i64).collect()),
-            None => Self::row_major(array.ty.rank()),
-        }
+        let order = match &array.layout {
+            Some(order) => order.iter().map(|&dimension| dimension as i64).collect(),
+            None => (0..array.ty.rank() as i64).rev().collect(),
+        };
+        Self { order, is_packed: array.is_packed }
     }
 
     pub fn lend(&self) -> (*const i64, usize) {
-        ffi::lend(&self.0)
+        ffi::lend(&self.order)
     }
 }
 
@@ -83,19 +89,21 @@ pub unsafe fn destroy(args: &mut PJRT_Layouts_MemoryLayout_Destroy_Args) -> Resu
 }
 
 pub unsafe fn serialize(args: &mut PJRT_Layouts_MemoryLayout_Serialize_Args) -> Result<()> {
-    let numbers = Vec::from_iter(Layout::get(args.layout)?.0.iter().map(i64::to_string));
+    let layout = Layout::get(args.layout)?;
+    let numbers = Vec::from_iter(layout.order.iter().map(i64::to_string));
+    let element_size = if layout.is_packed { ":E(4)" } else { "" };
     (args.serialized_bytes, args.serialized_bytes_size, args.serialized_layout, args.serialized_layout_deleter) =
-        ffi::give_bytes(format!("{{{}}}", numbers.join(",")).into());
+        ffi::give_bytes(format!("{{{}{element_size}}}", numbers.join(",")).into());
     Ok(())
 }
 
-pub fn client_default(args: &mut PJRT_Layouts_PJRT_Client_GetDefaultLayout_Args) -> Result<()> {
-    args.layout = Layout::row_major(args.num_dims).into_raw();
+pub unsafe fn client_default(args: &mut PJRT_Layouts_PJRT_Client_GetDefaultLayout_Args) -> Result<()> {
+    args.layout = Layout::usual(args.type_, args.dims, args.num_dims)?.into_raw();
     Ok(())
 }
 
-pub fn topology_default(args: &mut PJRT_Layouts_PJRT_Topology_GetDefaultLayout_Args) -> Result<()> {
-    args.layout = Layout::row_major(args.num_dims).into_raw();
+pub unsafe fn topology_default(args: &mut PJRT_Layouts_PJRT_Topology_GetDefaultLayout_Args) -> Result<()> {
+    args.layout = Layout::usual(args.type_, args.dims, args.num_dims)?.into_raw();
     Ok(())
 }
 

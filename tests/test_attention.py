@@ -196,6 +196,15 @@ def test_rows_with_no_key_or_only_low_scores_have_the_plain_programs_weights(dev
     agrees(device, with_gradients(attend), *operands([(1, 200, 1, 16)] * 3, F32))
 
 
+@pytest.mark.parametrize("function", [causal, jax.nn.dot_product_attention])
+@on(*KINDS)
+def test_huge_scores_choose_one_key_and_a_nan_spoils_its_row_alone(device, function):
+    q, k, v = operands([(1, 256, 1, 48)] * 3, F32)
+    q, k = q * 1e6, k * 1e6
+    q[0, 200, 0, 5] = np.nan
+    agrees(device, function, q, k, v)
+
+
 @pytest.mark.parametrize("position", [0, 700, 2047])
 @on(*KINDS)
 def test_decoding_splits_the_keys(device, position):

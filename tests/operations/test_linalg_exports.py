@@ -57,7 +57,9 @@ def test_an_export_has_the_calls_of_amds_plugin_and_runs():
 
 def test_the_tridiagonal_solver_of_amds_plugin():
     system = random((2, 7)), random((2, 7), seed=1) + 5, random((2, 7), seed=2), random((2, 7, 3))
-    assert_close(jax.ffi.ffi_call("hipsparse_gtsv2_ffi", system[3])(*system), on_cpu(lax.linalg.tridiagonal_solve, *system))
+    assert_close(
+        jax.ffi.ffi_call("hipsparse_gtsv2_ffi", system[3])(*system), on_cpu(lax.linalg.tridiagonal_solve, *system)
+    )
 
 
 def test_the_elementwise_kernels_of_amds_plugin():

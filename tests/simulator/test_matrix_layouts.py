@@ -112,7 +112,12 @@ def test_every_instruction_of_our_compiler_is_among_them():
     emitted = set(map(essence, re.findall(r'"(amdgcn\.[\w.]+)"', table.read_text())))
     assert len(emitted) > 10
     packed = {intrinsic for intrinsic, _ in PACKED_DOTS.values()}
-    assert emitted <= {essence(instruction) for _, _, instruction in CASES} | packed
+    scaled = essence(scaled_instruction(16))
+    assert emitted <= {essence(instruction) for _, _, instruction in CASES} | packed | {scaled}
+
+
+def scaled_instruction(size):
+    return f"v_mfma_scale_f32_{size}x{size}x{2048 // size}_f8f6f4"
 
 
 def scaled_factor(chance, name):
@@ -126,11 +131,11 @@ def scaled_factor(chance, name):
 
 
 @pytest.mark.parametrize("target", ["gfx950"])
-@pytest.mark.parametrize(("a", "b", "size"), [("e4m3", "e2m1", 16), ("e2m1", "e5m2", 32)])
+@pytest.mark.parametrize(("a", "b", "size"), [("e4m3", "e2m1", 16), ("e2m1", "e5m2", 16), ("e2m1", "e5m2", 32)])
 def test_a_scaled_product_of_mixed_formats_by_triton(triton, gpu, target, a, b, size):
     chance, c = np.random.default_rng(0), np.zeros((64, 64), np.float32)
     (*left, left_values), (*right, right_values) = scaled_factor(chance, a), scaled_factor(chance, b)
     arguments, formats = [*left, *right, c], {"A": a, "B": b}
     assembly = triton.run(gpu, target, "scaled_product", 1, arguments, formats, matrix_instr_nonkdim=size)
-    assert matrix_instructions(assembly) == {f"v_mfma_scale_f32_{size}x{size}x{2048 // size}_f8f6f4"}
+    assert matrix_instructions(assembly) == {scaled_instruction(size)}
     problems.assert_product(left_values, right_values.T, c)

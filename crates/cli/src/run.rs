@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use executable::Executable;
@@ -99,26 +99,8 @@ pub fn execute(
     outcome.results.iter().map(download).collect()
 }
 
-/// Memory for a download, which comes back through a channel when the runtime lets go of it.
-struct Destination(Vec<u8>, mpsc::Sender<Vec<u8>>);
-
-impl AsMut<[u8]> for Destination {
-    fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
-}
-
-impl Drop for Destination {
-    fn drop(&mut self) {
-        let _ = self.1.send(std::mem::take(&mut self.0));
-    }
-}
-
 fn download(buffer: &Buffer) -> Result<Literal> {
-    let ty = buffer.array().ty.clone();
-    let (sender, receiver) = mpsc::channel();
-    buffer.download(None, Box::new(Destination(vec![0; ty.bytes() as usize], sender)))?.wait()?;
-    Ok(Literal { ty, bytes: receiver.recv()?.into() })
+    Ok(Literal { ty: buffer.array().ty.clone(), bytes: buffer.to_bytes()?.into() })
 }
 
 fn preview(array: &Literal) -> String {

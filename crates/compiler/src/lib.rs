@@ -56,7 +56,14 @@ impl Program {
 
     /// Makes every decision about the program's kernels, and writes none.
     pub fn plan(&self, target: &Target) -> Result<Plan, Error> {
-        Plan::of(&self.main, CompileContext { target, options: &self.options, memo: &Default::default() })
+        let parameters: Vec<bool> = self.signature.parameters.iter().map(|each| each.array.is_packed).collect();
+        let results: Vec<bool> = self.signature.results.iter().map(|each| each.array.is_packed).collect();
+        let is_packed = parameters.contains(&true) || results.contains(&true);
+        let packed = is_packed.then(|| rewrite::pack(&self.main, &parameters, &results)).transpose()?;
+        Plan::of(
+            packed.as_ref().unwrap_or(&self.main),
+            CompileContext { target, options: &self.options, memo: &Default::default() },
+        )
     }
 
     /// Writes and schedules the kernels of a plan that was made for the same target.

@@ -14,10 +14,9 @@ pub fn describe(module: &Module, tilings: Tilings, options: &Options) -> Signatu
     let arrays = |values: &[Value], placements: &[Placement], tilings: Vec<Option<Tiling>>| -> Vec<Array> {
         (values.iter().zip(placements).zip(tilings))
             .map(|((&value, placement), tiling)| Array {
-                ty: module.main.ty(value).clone(),
-                memory: placement.memory,
                 layout: placement.layout.as_ref().map(|layout| layout.to_vec()),
                 tiling,
+                ..Array::new(module.main.ty(value).clone(), placement.memory)
             })
             .collect()
     };
@@ -40,7 +39,7 @@ pub fn describe(module: &Module, tilings: Tilings, options: &Options) -> Signatu
 
 /// For each result, the parameter whose memory it takes: the one that asked for it, else the next of its size.
 fn aliases(parameters: &[Array], donations: &[Donation], results: &[Array]) -> Vec<Option<u32>> {
-    let size = |array: &Array| Some(array.ty.bytes()).filter(|&bytes| bytes > 0 && array.memory == MemoryKind::Device);
+    let size = |array: &Array| Some(array.bytes()).filter(|&bytes| bytes > 0 && array.memory == MemoryKind::Device);
     let mut aliases = vec![None; results.len()];
     let mut spare: FxHashMap<u64, VecDeque<u32>> = FxHashMap::default();
     for (number, (parameter, &donation)) in (0..).zip(parameters.iter().zip(donations)) {

@@ -31,12 +31,12 @@ impl Executable {
         };
         for Parameter { array, .. } in &self.signature.parameters {
             match array.memory {
-                MemoryKind::Device => total.arguments += array.ty.bytes(),
-                MemoryKind::PinnedHost => total.host_arguments += array.ty.bytes(),
+                MemoryKind::Device => total.arguments += array.bytes(),
+                MemoryKind::PinnedHost => total.host_arguments += array.bytes(),
             }
         }
         for Output { array, alias } in &self.signature.results {
-            let bytes = array.ty.bytes();
+            let bytes = array.bytes();
             let aliased = if alias.is_some() { bytes } else { 0 };
             match array.memory {
                 MemoryKind::Device => {
@@ -101,12 +101,20 @@ pub struct Array {
     pub layout: Option<Vec<usize>>,
     /// How the whole array is spread, in a program of several partitions.
     pub tiling: Option<Tiling>,
+    /// Whether two 4-bit elements share a byte, the first in its low bits. Before format 3 each had its own.
+    #[serde(default)]
+    pub is_packed: bool,
 }
 
 impl Array {
     /// A row-major array that is not part of a larger one.
     pub fn new(ty: TensorType, memory: MemoryKind) -> Self {
-        Self { ty, memory, layout: None, tiling: None }
+        Self { is_packed: ty.dtype.bits() == 4, ty, memory, layout: None, tiling: None }
+    }
+
+    /// What it takes in its memory. In a frontend's own arrays, every element has at least a byte.
+    pub fn bytes(&self) -> u64 {
+        if self.is_packed { self.ty.elements().div_ceil(2) } else { self.ty.bytes() }
     }
 }
 

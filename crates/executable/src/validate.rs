@@ -77,7 +77,7 @@ fn check_signature(signature: &Signature) -> Verdict {
     for (index, result) in signature.results.iter().enumerate() {
         let Some(alias) = result.alias else { continue };
         let parameter = signature.parameters.get(alias as usize);
-        let fits = parameter.is_some_and(|p| p.donated && p.array.ty.bytes() == result.array.ty.bytes());
+        let fits = parameter.is_some_and(|p| p.donated && p.array.bytes() == result.array.bytes());
         require!(fits && aliased.insert(alias), "result {index} cannot take over parameter {alias}");
     }
     Ok(())
@@ -98,7 +98,8 @@ fn checked_bytes(array: &Array, partitions: u32) -> Result<u64, String> {
         let fits = tiling.tiles.len() == rank && !tiling.tiles.contains(&0);
         require!(divides && covers && fits, "{tiling:?} does not tile rank {rank} over {partitions} partitions");
     }
-    Ok(array.ty.bytes())
+    require!(!array.is_packed || array.ty.dtype.bits() == 4, "an array of {} is packed", array.ty);
+    Ok(array.bytes())
 }
 
 fn is_permutation(numbers: impl Iterator<Item = usize>, count: usize) -> bool {
@@ -270,8 +271,8 @@ impl Steps<'_> {
     fn readable(&self, slice: &Slice) -> Verdict {
         let capacity = match slice.base {
             Base::Parameter(index) if self.aliased.contains(&index) => None,
-            Base::Parameter(index) => self.signature.parameters.get(index as usize).map(|p| p.array.ty.bytes()),
-            Base::Result(index) => self.signature.results.get(index as usize).map(|r| r.array.ty.bytes()),
+            Base::Parameter(index) => self.signature.parameters.get(index as usize).map(|p| p.array.bytes()),
+            Base::Result(index) => self.signature.results.get(index as usize).map(|r| r.array.bytes()),
             Base::Constants => Some(self.schedule.constants.len() as u64),
             Base::Temporaries => Some(self.schedule.temporary_bytes),
             Base::DeviceIndex => Some(4),

@@ -98,6 +98,7 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
         | Op::Linalg(_)
         | Op::Attention(_)
         | Op::RaggedDot { .. }
+        | Op::ScaledDot
         | Op::Sink => {
             return custom(String::new());
         }

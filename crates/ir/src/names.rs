@@ -87,6 +87,7 @@ impl Op {
             Op::Sort { .. } => "sort",
             Op::Attention(_) => "attention",
             Op::RaggedDot { .. } => "ragged_dot",
+            Op::ScaledDot => "scaled_dot",
             Op::TopK => "top_k",
             Op::Dot(_) => "dot_general",
             Op::Convolution(_) => "convolution",

@@ -121,6 +121,9 @@ pub enum Op {
         kind: Ragged,
         precision: OperandPrecision,
     },
+    /// `([b, m, k], [b, n, k], scales of each)` to `[b, m, n]`. An operand has 8-bit floats, or is `U8` with two 4-bit floats
+    /// in each, and its scales are `F8E8M0FNU`, one for each 32 elements along `k`. Only the compiler makes it.
+    ScaledDot,
     /// Sums over scores that are never stored. Only the compiler makes it.
     Attention(Box<Attention>),
     /// Over the last `lengths.len()` dimensions.

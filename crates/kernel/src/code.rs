@@ -108,6 +108,8 @@ pub enum Binary {
     UMax,
     /// Of floats; a NaN operand is ignored.
     MaxNum,
+    /// Of floats that are never NaN, which saves quieting them.
+    MaxOfNumbers,
     /// Of floats; NaN wins, and -0 is less than +0.
     Minimum,
     Maximum,

@@ -1,6 +1,6 @@
 //! An array in a device's memory, or in pinned host memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use executable::{ALIGNMENT, Array, MemoryKind};
 use hip::{Address, ForeignStream};
@@ -147,10 +147,37 @@ impl Buffer {
         transfer::download(self, self.storage()?, layout, to)
     }
 
+    /// Waits for the contents, and gives them in row-major order.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        struct Destination(Vec<u8>, mpsc::Sender<Vec<u8>>);
+        impl AsMut<[u8]> for Destination {
+            fn as_mut(&mut self) -> &mut [u8] {
+                &mut self.0
+            }
+        }
+        impl Drop for Destination {
+            fn drop(&mut self) {
+                let _ = self.1.send(std::mem::take(&mut self.0));
+            }
+        }
+        let (sender, receiver) = mpsc::channel();
+        self.download(None, Box::new(Destination(vec![0; self.array.ty.bytes() as usize], sender)))?.wait()?;
+        Ok(receiver.recv().unwrap_or_default())
+    }
+
+    /// A copy through the host, if a program wants its 4-bit elements stored otherwise, as those before format 3 do.
+    pub fn repacked_for(&self, wanted: &Array) -> Result<Option<Self>> {
+        if self.array.is_packed == wanted.is_packed || self.array.ty != wanted.ty {
+            return Ok(None);
+        }
+        let array = Array { is_packed: wanted.is_packed, ..self.array().clone() };
+        Self::upload(&self.device, array, HostArray { bytes: &self.to_bytes()?, strides: None }).map(Some)
+    }
+
     pub fn copy_to(&self, device: &Device, memory: MemoryKind) -> Result<Self> {
         hip::process::check()?;
         let storage = self.storage()?;
-        let size = self.array.ty.bytes();
+        let size = self.array.bytes();
         let allocation = device.allocate(memory, size)?;
         let from = Place { device: 0, memory: self.array.memory, address: storage.address() };
         let to = Place { device: usize::from(*device != self.device), memory, address: allocation.address() };

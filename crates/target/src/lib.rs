@@ -10,7 +10,7 @@ mod table;
 
 pub use device::DeviceTarget;
 pub use id::{Fit, ParseError, TargetId};
-pub use matrix::{Axis, Call, Digit, FragmentLayout, FragmentLoad, InputType, MatrixInstruction};
+pub use matrix::{Axis, Call, Digit, FragmentLayout, FragmentLoad, InputType, MatrixInstruction, ScaledFormat};
 
 /// A generation of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,6 +103,8 @@ pub struct Target {
     pub copies_to_lds: bool,
     /// Whether one instruction rounds `f32` to `bf16`.
     pub rounds_to_bf16: bool,
+    /// Whether one instruction adds or multiplies two pairs of f32.
+    pub has_paired_floats: bool,
     pub float_atomics: FloatAtomics,
     pub fp8: Option<Fp8>,
     pub matrix: &'static [MatrixInstruction],

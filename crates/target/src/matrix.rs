@@ -17,6 +17,16 @@ pub enum InputType {
     /// In the target's flavour of 8-bit floats.
     F8E4M3,
     F8E5M2,
+    /// With a power of two for each 32 elements along K, and a format for each operand.
+    Scaled([ScaledFormat; 2]),
+}
+
+/// The elements of a block-scaled operand, by the instruction's own numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ScaledFormat {
+    F8E4M3 = 0,
+    F8E5M2 = 1,
+    F4E2M1 = 4,
 }
 
 /// How an intrinsic takes its arguments.
@@ -24,6 +34,8 @@ pub enum InputType {
 pub enum Call {
     /// `(a, b, c, 0, 0, 0)`.
     Mfma,
+    /// `(a, b, c, format of a, format of b, 0, scale of a, 0, scale of b)`. Each scale comes as its operand's last word.
+    ScaledMfma,
     /// `(a, b, c)`.
     Wmma,
     /// `(signed, a, signed, b, c, clamp)`.
@@ -284,6 +296,12 @@ pub(crate) const CDNA3: &[MatrixInstruction] = &[
 
 pub(crate) const CDNA3_AND_4: &[MatrixInstruction] = &[F64, F32, at(F16, 16), at(BF16, 16), I8_K32];
 
+/// A lane has the scale of one block of K. Of 4-bit elements it has that block, and of 8-bit ones a run from each half of K.
+const fn scaled_mfma(a: ScaledFormat, b: ScaledFormat) -> MatrixInstruction {
+    let intrinsic = "amdgcn.mfma.scale.f32.16x16x128.f8f6f4";
+    MatrixInstruction { call: Call::ScaledMfma, ..mfma(InputType::Scaled([a, b]), intrinsic, "<8 x i32>", 128, 64) }
+}
+
 pub(crate) const CDNA4: &[MatrixInstruction] = &[
     at(F64, 1),
     F32,
@@ -292,6 +310,15 @@ pub(crate) const CDNA4: &[MatrixInstruction] = &[
     mfma(InputType::I8, "amdgcn.mfma.i32.16x16x64.i8", "<4 x i32>", 64, 64),
     F8E4M3,
     F8E5M2,
+    scaled_mfma(ScaledFormat::F8E4M3, ScaledFormat::F8E4M3),
+    scaled_mfma(ScaledFormat::F8E4M3, ScaledFormat::F8E5M2),
+    scaled_mfma(ScaledFormat::F8E4M3, ScaledFormat::F4E2M1),
+    scaled_mfma(ScaledFormat::F8E5M2, ScaledFormat::F8E4M3),
+    scaled_mfma(ScaledFormat::F8E5M2, ScaledFormat::F8E5M2),
+    scaled_mfma(ScaledFormat::F8E5M2, ScaledFormat::F4E2M1),
+    scaled_mfma(ScaledFormat::F4E2M1, ScaledFormat::F8E4M3),
+    scaled_mfma(ScaledFormat::F4E2M1, ScaledFormat::F8E5M2),
+    scaled_mfma(ScaledFormat::F4E2M1, ScaledFormat::F4E2M1),
 ];
 
 pub(crate) const RDNA3: &[MatrixInstruction] = &[

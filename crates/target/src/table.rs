@@ -43,6 +43,7 @@ const GCN5: Target = Target {
     gflops: 12_300,
     copies_to_lds: false,
     rounds_to_bf16: false,
+    has_paired_floats: false,
     float_atomics: NO_ATOMICS,
     fp8: None,
     matrix: &[],
@@ -58,12 +59,17 @@ const CDNA1: Target = Target {
     ..GCN5
 };
 
-const CDNA2: Target =
-    Target { float_atomics: FloatAtomics { packed_bf16: false, ..ALL_ATOMICS }, matrix: matrix::CDNA2, ..CDNA1 };
+const CDNA2: Target = Target {
+    float_atomics: FloatAtomics { packed_bf16: false, ..ALL_ATOMICS },
+    matrix: matrix::CDNA2,
+    has_paired_floats: true,
+    ..CDNA1
+};
 
 const CDNA3: Target = Target {
     generic: Some("gfx9-4-generic"),
     dies: 8,
+    has_paired_floats: true,
     float_atomics: ALL_ATOMICS,
     fp8: Some(Fp8::Fnuz),
     matrix: matrix::CDNA3,

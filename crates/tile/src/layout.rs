@@ -133,7 +133,7 @@ impl Layout {
     }
 
     /// A thread's registers, sorted into lines along `axis`. Positions ascend in each line.
-    pub(crate) fn lines(&self, axis: Axis) -> Vec<Vec<usize>> {
+    pub fn lines(&self, axis: Axis) -> Vec<Vec<usize>> {
         let per_round = count(&self.registers) as usize;
         let offsets: Vec<[u32; 2]> = (0..per_round).map(|register| offset(&self.registers, register as u32)).collect();
         let across = |register: usize| offsets[register][axis.other() as usize];

@@ -20,6 +20,7 @@ mod mma;
 mod pipeline;
 mod reduce;
 mod registers;
+mod scaled;
 
 pub use atom::{MmaAtom, multiply_add};
 pub use drain::Drain;
@@ -33,4 +34,5 @@ pub use mma::{Accumulator, MmaGrid};
 pub use pipeline::{Input, Iteration, PipelinedLoop};
 pub use reduce::{Combiner, Partial, reduce, reduce_threads};
 pub use registers::{Tile, TileVar};
+pub use scaled::SCALE_BLOCK;
 pub use target::{Axis, Digit};

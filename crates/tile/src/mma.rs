@@ -72,7 +72,7 @@ pub struct Accumulator {
     sums: TileVar,
     pub(crate) grid: MmaGrid,
     /// For A and for B, the first slot of each fragment that this wave multiplies.
-    slots: [Vec<Index>; 2],
+    pub(crate) slots: [Vec<Index>; 2],
 }
 
 impl Deref for Accumulator {

@@ -1,6 +1,6 @@
 //! Tiles in registers, and what a thread does to them with no other's help.
 
-use kernel::{Builder, Index, Val, Var};
+use kernel::{Binary, Builder, Index, Val, Var};
 use target::Axis;
 
 use crate::Layout;
@@ -48,6 +48,24 @@ impl Tile {
         tiles[0].map_registers(|register| function(tiles.map(|tile| tile.values[register])))
     }
 
+    /// Adds, subtracts or multiplies tiles of `F32`s of one layout, two neighbouring registers at a time.
+    pub fn in_pairs(&self, b: &Builder, op: Binary, other: &Tile) -> Self {
+        let pair = |(x, y): (&[Val], &[Val])| match (x, y) {
+            (&[x0, x1], &[y0, y1]) => b.binary_pair(op, [x0, x1], [y0, y1]).to_vec(),
+            _ => vec![b.binary(op, x[0], y[0])],
+        };
+        Self::new(&self.layout, self.values.chunks(2).zip(other.values.chunks(2)).flat_map(pair).collect())
+    }
+
+    /// `self * factor + addend`, likewise.
+    pub fn fma_in_pairs(&self, b: &Builder, factor: Val, addend: &Tile) -> Self {
+        let pair = |(x, y): (&[Val], &[Val])| match (x, y) {
+            (&[x0, x1], &[y0, y1]) => b.fma_pair([x0, x1], [factor; 2], [y0, y1]).to_vec(),
+            _ => vec![b.fma(x[0], factor, y[0])],
+        };
+        Self::new(&self.layout, self.values.chunks(2).zip(addend.values.chunks(2)).flat_map(pair).collect())
+    }
+
     fn map_registers(&self, function: impl Fn(usize) -> Val) -> Self {
         let mut values = self.values.clone();
         for register in self.layout.lines(Axis::Column).into_iter().flatten() {
@@ -66,9 +84,35 @@ impl Tile {
         Self::new(&self.layout.reduced_in_registers(axis), values)
     }
 
+    /// Likewise, from the values of `start`, which has the layout of the result.
+    pub fn fold_registers(&self, axis: Axis, start: &Tile, combine: impl Fn(Val, Val) -> Val) -> Self {
+        let fold = |(line, &start): (Vec<usize>, &Val)| {
+            line.iter().map(|&register| self.values[register]).fold(start, &combine)
+        };
+        Self::new(&start.layout, self.layout.lines(axis).into_iter().zip(&start.values).map(fold).collect())
+    }
+
+    /// The sums of what this thread holds of each row of `F32`s, two at a time where they are evenly many.
+    pub fn add_rows_in_pairs(&self, b: &Builder) -> Self {
+        let sum = |line: Vec<usize>| {
+            let pairs = line.as_chunks().0.iter().map(|pair: &[usize; 2]| pair.map(|register| self.values[register]));
+            let [even, odd] =
+                pairs.reduce(|sums, pair| b.binary_pair(Binary::Add, sums, pair)).expect("a row has a pair");
+            b.add(even, odd)
+        };
+        if self.layout.lines(Axis::Column)[0].len() % 2 == 1 {
+            return self.reduce_registers(Axis::Column, |x, y| b.add(x, y));
+        }
+        Self::new(
+            &self.layout.reduced_in_registers(Axis::Column),
+            self.layout.lines(Axis::Column).into_iter().map(sum).collect(),
+        )
+    }
+
     /// Repeats along `axis` a tile that was reduced along it. `layout` must give each thread the same lines.
     pub fn broadcast(&self, axis: Axis, layout: &Layout) -> Self {
-        assert_eq!(self.layout, layout.reduced(axis), "a broadcast would move values between threads");
+        let is_local = self.layout == layout.reduced(axis) || self.layout == layout.reduced_in_registers(axis);
+        assert!(is_local, "a broadcast would move values between threads");
         let mut values = vec![self.values[0]; layout.register_count()];
         for (line, &value) in layout.lines(axis).into_iter().zip(&self.values) {
             for register in line {

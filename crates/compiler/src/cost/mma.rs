@@ -59,7 +59,7 @@ impl Mma {
         PLANE_BYTES / self.operand_bytes()
     }
 
-    fn is_plain_fma(&self) -> bool {
+    pub fn is_plain_fma(&self) -> bool {
         !self.atom.is_matrix_unit()
     }
 

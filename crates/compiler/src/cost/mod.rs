@@ -19,6 +19,7 @@ pub mod pooling;
 mod problem;
 pub mod random_bits;
 pub mod reduction;
+pub mod scaled_gemm;
 pub mod scan;
 pub mod scatter;
 pub mod sort;

@@ -38,6 +38,7 @@ pub fn emit(cx: &EmitContext, config: &Config) {
         (Config::Concatenate(parts), _) => elementwise::concatenate(cx, parts),
         (Config::Reduction(config), FusionKind::Rows(domain, tasks)) => reduction::emit(cx, *domain, tasks, config),
         (Config::Gemm(config), _) => contraction::gemm::emit(cx, config),
+        (Config::ScaledGemm(config), _) => contraction::scaled_gemm::emit(cx, config),
         (Config::DirectConvolution(config), _) => contraction::direct_convolution::emit(cx, config),
         (Config::Attention(config), _) => contraction::attention::emit(cx, config),
         (Config::Scan(config), _) => scan::emit(cx, config),

@@ -71,6 +71,9 @@ impl Hero {
             Op::Scan { .. } | Op::SelectAndScatter { .. } => hero.operands.fill(OperandUse::Repeatedly(2)),
             Op::TopK => hero.operands.fill(OperandUse::Repeatedly(top_k::SELECTION_PASSES)),
             Op::RngBits(_) => hero.operands.fill(OperandUse::Stored),
+            Op::ScaledDot => {
+                hero.operands = [[OperandUse::Stored; 2], [OperandUse::EveryIteration; 2]].concat();
+            }
             Op::Concatenate { .. } => hero.results.fill(ResultUse::InMemory),
             Op::Sort { .. } | Op::Fft { .. } => {}
             _ => return None,

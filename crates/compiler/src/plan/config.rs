@@ -16,6 +16,7 @@ pub use crate::cost::mma::Mma;
 pub use crate::cost::pooling::PoolingConfig;
 pub use crate::cost::random_bits::RandomBitsConfig;
 pub use crate::cost::reduction::ReductionConfig;
+pub use crate::cost::scaled_gemm::ScaledGemmConfig;
 pub use crate::cost::scan::{ScanConfig, ScanLevel};
 pub use crate::cost::scatter::{AtomicConfig, ScatterConfig};
 pub use crate::cost::sort::SortConfig;
@@ -31,6 +32,7 @@ pub enum Config {
     Concatenate(Vec<(usize, ElementwiseConfig)>),
     Reduction(ReductionConfig),
     Gemm(GemmConfig),
+    ScaledGemm(ScaledGemmConfig),
     DirectConvolution(DirectConvolutionConfig),
     Attention(AttentionConfig),
     Scan(ScanConfig),
@@ -62,6 +64,7 @@ impl fmt::Display for Config {
             }
             Self::Reduction(config) => config.fmt(f),
             Self::Gemm(config) => config.fmt(f),
+            Self::ScaledGemm(config) => config.fmt(f),
             Self::DirectConvolution(config) => config.fmt(f),
             Self::Attention(config) => config.fmt(f),
             Self::Scan(config) => config.fmt(f),

@@ -3,7 +3,7 @@
 use ir::{BinaryOp, Builder, Dims, DotDims, Node, Op, TensorType, Value, other_dims};
 
 use super::dilation::by_phases;
-use super::{Rewriter, alignment, precision, ragged, siblings, storage};
+use super::{Rewriter, alignment, block_scaled, precision, ragged, siblings, storage};
 use crate::analysis::contraction::{Contraction, accumulator_type};
 use crate::cost::gemm::{self, is_thin};
 
@@ -23,6 +23,7 @@ pub fn rewrite(b: &mut Rewriter, node: &Node, operands: [Value; 2]) -> Option<Va
         Op::Dot(dims) if is_thin(sizes) => as_reduction(b, dims, operands, result),
         _ if complex => by_parts(b, op, operands, result),
         Op::Dot(dims) => ragged::recognize(b, node)
+            .or_else(|| block_scaled::recognize(b, node, dims))
             .or_else(|| split(b))
             .or_else(|| storage::batch_outermost(b, node, dims, operands))
             .or_else(|| alignment::pad(b, dims, operands, sizes, result))

@@ -8,7 +8,7 @@ use crate::analysis::contraction::Contraction;
 use crate::cost::gemm::is_worth_transposing;
 
 fn is_product(op: &Op) -> bool {
-    matches!(op, Op::Dot(_) | Op::RaggedDot { .. } | Op::Convolution(_) | Op::Attention(_))
+    matches!(op, Op::Dot(_) | Op::RaggedDot { .. } | Op::ScaledDot | Op::Convolution(_) | Op::Attention(_))
 }
 
 /// A conversion to a narrower type, ahead of the transposes and reshapes between it and a product. It can then be that

@@ -55,12 +55,15 @@ impl Lowered {
 
 pub fn lower(plan: &Plan, signature: &Signature, target: &Target) -> Result<Lowered, Error> {
     let arrays = Arrays::default();
-    let place = |ty: &ir::TensorType, base| arrays.placed(ty.dtype, ty.elements(), base);
+    let place = |array: &executable::Array, base| match array.is_packed {
+        true => arrays.placed(ir::DType::U8, array.bytes(), base),
+        false => arrays.placed(array.ty.dtype, array.ty.elements(), base),
+    };
     let mut parameters: Vec<Array> =
-        (0..).zip(&signature.parameters).map(|(n, parameter)| place(&parameter.array.ty, Base::Parameter(n))).collect();
+        (0..).zip(&signature.parameters).map(|(n, parameter)| place(&parameter.array, Base::Parameter(n))).collect();
     let mut results = Vec::new();
     for (number, result) in (0..).zip(&signature.results) {
-        let array = place(&result.array.ty, Base::Result(number));
+        let array = place(&result.array, Base::Result(number));
         if let Some(parameter) = result.alias {
             parameters[parameter as usize].id = array.id;
         }

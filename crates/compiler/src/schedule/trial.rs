@@ -92,10 +92,8 @@ fn inputs<'a>(plan: &Plan, fusions: impl Iterator<Item = &'a Fusion>) -> Vec<Val
 fn signature(graph: &Graph, inputs: &[Value]) -> Signature {
     let parameter = |&value: &Value| {
         let array = executable::Array {
-            ty: graph.ty(value).clone(),
-            memory: MemoryKind::default(),
-            layout: None,
-            tiling: None,
+            is_packed: false,
+            ..executable::Array::new(graph.ty(value).clone(), MemoryKind::default())
         };
         Parameter { array, donated: false }
     };

@@ -147,6 +147,7 @@ impl<'a> Signature<'a> {
             Op::Scan { dim, combine, .. } => return self.scan(*dim, combine),
             Op::Sort { dim, less, .. } => return self.sort(*dim, less),
             Op::Attention(attention) => return self.attention(attention),
+            Op::ScaledDot => self.scaled_dot()?,
             Op::RaggedDot { kind, .. } => self.ragged_dot(*kind)?,
             Op::TopK => return self.top_k(),
             Op::Dot(dims) => self.dot(dims)?,

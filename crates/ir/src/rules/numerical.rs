@@ -52,6 +52,22 @@ impl Signature<'_> {
         Ok(self.stated(0)?.with_shape(&result))
     }
 
+    pub(super) fn scaled_dot(&self) -> Verdict<TensorType> {
+        let [lhs, rhs, lhs_scales, rhs_scales] = self.exactly()?;
+        let (&[b, m, blocks], &[_, n, _]) = (&lhs_scales.shape[..], &rhs_scales.shape[..]) else {
+            return Err("it takes batches of matrices".into());
+        };
+        for (operand, scales, rows) in [(lhs, lhs_scales, m), (rhs, rhs_scales, n)] {
+            let block_bytes = if operand.dtype == DType::U8 { 16 } else { 32 };
+            require!(
+                operand.dtype.bits() == 8 && operand.shape[..] == [b, rows, blocks * block_bytes],
+                "the operands differ"
+            );
+            require!(*scales == TensorType::new(DType::F8E8M0FNU, &[b, rows, blocks]), "the scales do not match");
+        }
+        Ok(self.stated(0)?.with_shape(&[b, m, n]))
+    }
+
     pub(super) fn convolution(&self, dims: &Convolution) -> Verdict<TensorType> {
         let ([input, kernel], output) = (self.exactly()?, self.stated(0)?);
         require!(input.dtype == kernel.dtype, "the input and the kernel must be of one element type");

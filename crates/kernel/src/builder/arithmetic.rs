@@ -51,6 +51,18 @@ impl Builder {
         self.pure(Op::Binary(op, a, b), ty)
     }
 
+    /// Two additions, subtractions or multiplications of `F32`s, which some targets do in one instruction.
+    pub fn binary_pair(&self, op: Binary, a: [Val; 2], b: [Val; 2]) -> [Val; 2] {
+        let both = self.pure(Op::Binary(op, self.vector(&a), self.vector(&b)), Scalar::F32.vector(2));
+        [0, 1].map(|lane| self.extract(both, lane))
+    }
+
+    /// Two multiply-adds of `F32`s, likewise.
+    pub fn fma_pair(&self, a: [Val; 2], b: [Val; 2], c: [Val; 2]) -> [Val; 2] {
+        let both = self.fma(self.vector(&a), self.vector(&b), self.vector(&c));
+        [0, 1].map(|lane| self.extract(both, lane))
+    }
+
     binary_shorthands!(add => Add, sub => Sub, mul => Mul, div => Div, and => And, or => Or, xor => Xor);
     binary_shorthands!(shl => Shl, lshr => LShr, ashr => AShr);
 

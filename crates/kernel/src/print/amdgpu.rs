@@ -1,6 +1,6 @@
 //! The intrinsics of LLVM's AMDGPU backend.
 
-use target::{Call, Family, FragmentLoad, MatrixInstruction};
+use target::{Call, Family, FragmentLoad, InputType, MatrixInstruction, ScaledFormat};
 
 use super::{Dialect, Operand, Printer};
 use crate::{Access, COPY_BYTES, Kernel, MAX_MASKED_COPY_SOURCE, Scalar, Unary};
@@ -79,6 +79,26 @@ impl Amdgpu {
             _ => {}
         }
     }
+}
+
+fn scaled_matrix(
+    out: &mut Printer,
+    instruction: &MatrixInstruction,
+    formats: [ScaledFormat; 2],
+    operands: [Operand; 2],
+    c: &Operand,
+) -> Operand {
+    let [(a, a_scale), (b, b_scale)] = operands.map(|words| {
+        let count = words.ty.lanes - 1;
+        let lanes = Vec::from_iter((0..count).map(|lane| format!("i32 {lane}"))).join(", ");
+        let elements = format_args!("shufflevector {words}, {} poison, <{count} x i32> <{lanes}>", words.ty);
+        let elements = out.define(Scalar::I32.vector(count), elements);
+        (elements, out.define(Scalar::I32, format_args!("extractelement {words}, i32 {count}")))
+    });
+    let name = format!("llvm.{}.v{}i32.v{}i32", instruction.intrinsic, a.ty.lanes, b.ty.lanes);
+    let [a_format, b_format, first_byte] =
+        [formats[0] as i64, formats[1] as i64, 0].map(|n| Operand::int(Scalar::I32, n));
+    out.call(c.ty, &name, &[&a, &b, c, &a_format, &b_format, &first_byte, &a_scale, &first_byte, &b_scale])
 }
 
 impl Dialect for Amdgpu {
@@ -259,6 +279,9 @@ impl Dialect for Amdgpu {
     }
 
     fn matrix(&self, out: &mut Printer, instruction: &MatrixInstruction, [a, b, c]: [Operand; 3]) -> Operand {
+        if let InputType::Scaled(formats) = instruction.input {
+            return scaled_matrix(out, instruction, formats, [a, b], &c);
+        }
         let fragment = instruction.operand_type;
         let sum = c.ty;
         let name = instruction.intrinsic;
@@ -273,7 +296,7 @@ impl Dialect for Amdgpu {
                 format!("i1 true, {a}, i1 true, {b}, {c}, i1 false"),
             ),
             Call::Dot => (format!("{fragment}, {fragment}, {sum}, i1"), format!("{a}, {b}, {c}, i1 false")),
-            Call::MmaSync => unreachable!("{name} is not AMD's"),
+            Call::ScaledMfma | Call::MmaSync => unreachable!("{name} is not printed here"),
         };
         out.declare(format_args!("{sum} @llvm.{name}({types})"));
         out.define(sum, format_args!("call {sum} @llvm.{name}({arguments})"))

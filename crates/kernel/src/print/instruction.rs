@@ -27,6 +27,11 @@ fn suffix(scalar: Scalar) -> String {
 impl Printer<'_> {
     pub(super) fn instruction(&mut self, inst: &Inst) -> Operand {
         let ty = inst.ty;
+        if ty == Scalar::F32.into()
+            && let Some(float) = self.field_as_float(&inst.op)
+        {
+            return float;
+        }
         match &inst.op {
             Op::Constant(_) | Op::Counter => unreachable!("{:?} has no statement", inst.op),
             Op::Thread => self.dialect.thread(self),
@@ -122,7 +127,8 @@ impl Printer<'_> {
     /// Calls the intrinsic `llvm.NAME` for the type of its first argument, which is also its result's.
     pub fn overloaded(&mut self, name: &str, arguments: &[&Operand]) -> Operand {
         let ty = arguments[0].ty;
-        self.call(ty, &format!("llvm.{name}.{}", suffix(ty.scalar)), arguments)
+        let vector = if ty.lanes > 1 { format!("v{}", ty.lanes) } else { String::new() };
+        self.call(ty, &format!("llvm.{name}.{vector}{}", suffix(ty.scalar)), arguments)
     }
 
     fn unary(&mut self, op: Unary, x: &Operand) -> Operand {
@@ -168,6 +174,11 @@ impl Printer<'_> {
             Binary::UMin => return self.overloaded("umin", &[x, y]),
             Binary::UMax => return self.overloaded("umax", &[x, y]),
             Binary::MaxNum => return self.overloaded("maxnum", &[x, y]),
+            Binary::MaxOfNumbers => {
+                let name = format!("{} @llvm.maxnum.{}", x.ty, suffix(x.ty.scalar));
+                self.declare(format_args!("{name}({0}, {0})", x.ty));
+                return self.define(x.ty, format_args!("call nnan {name}({x}, {y})"));
+            }
             Binary::Minimum => return self.overloaded("minimum", &[x, y]),
             Binary::Maximum => return self.overloaded("maximum", &[x, y]),
             Binary::CopySign => return self.overloaded("copysign", &[x, y]),

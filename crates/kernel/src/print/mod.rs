@@ -2,6 +2,7 @@
 
 mod address;
 mod amdgpu;
+mod fields;
 mod instruction;
 mod module;
 #[cfg(feature = "nvptx")]
@@ -63,6 +64,11 @@ pub trait Dialect {
     /// An `I8` as an `F32`, where the backend's own conversion is slow.
     fn byte_as_float(&self, _out: &mut Printer, _x: &Operand, _signed: bool) -> Option<Operand> {
         None
+    }
+    /// `word & mask ^ flipped`.
+    fn mask_and_flip(&self, out: &mut Printer, word: &Operand, mask: u32, flipped: u32) -> Operand {
+        let masked = out.define(Scalar::I32, format_args!("and {word}, {mask}"));
+        out.define(Scalar::I32, format_args!("xor {masked}, {flipped}"))
     }
     fn library_symbol(&self, name: &str, scalar: Scalar) -> String;
     fn shuffle_xor(&self, out: &mut Printer, x: &Operand, bits: u32) -> Operand;

@@ -152,6 +152,12 @@ impl Dialect for Nvptx {
         Some(out.define(Scalar::F32, format_args!("fsub {shifted}, bitcast (i32 {} to float)", ANCHOR + bias)))
     }
 
+    /// LLVM would narrow the two operations apart, and the assembler then not join them.
+    fn mask_and_flip(&self, out: &mut Printer, word: &Operand, mask: u32, flipped: u32) -> Operand {
+        let text = format!("lop3.b32 $0, $1, {mask}, {flipped}, 0x6a;");
+        out.define(Scalar::I32, format_args!("call i32 asm \"{text}\", \"=r,r\"({word})"))
+    }
+
     fn library_symbol(&self, name: &str, scalar: Scalar) -> String {
         format!("__nv_{name}{}", if scalar == Scalar::F32 { "f" } else { "" })
     }

@@ -4,7 +4,8 @@
 //! for the values in an index too. A loop's counter belongs to the loop's body, and a `While`'s body sees its head. A
 //! constant belongs to no block.
 //!
-//! **Types.** Arithmetic is on scalars of one type, and of the class that the operation names. Conditions and masks are
+//! **Types.** Arithmetic is on scalars of one type, and of the class that the operation names; pairs of `F32` can also be
+//! added, subtracted and multiplied, fused or not. Conditions and masks are
 //! `Bool`. The values in an index, and a loop's count, are `I32` or `I64`. A variable keeps its type. An access moves
 //! the element type of its buffer, which is never `Bool`, and nothing writes an input.
 //!

@@ -105,7 +105,11 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
             expect(ty(exponent), Scalar::I32)?;
             arithmetic(TypeClass::Float, &[*a])
         }
+        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul, a, b) if result == Scalar::F32.vector(2) => {
+            all(&[*a, *b], result)
+        }
         Op::Binary(op, a, b) => arithmetic(class_of_binary(*op), &[*a, *b]),
+        Op::Fma(a, b, c) if result == Scalar::F32.vector(2) => all(&[*a, *b, *c], result),
         Op::Fma(a, b, c) => arithmetic(TypeClass::Float, &[*a, *b, *c]),
         Op::Compare(op, a, b) => {
             let class = match op {

@@ -120,7 +120,7 @@ impl Cluster {
 const LAYOUT: &str = " to send";
 
 fn describe(array: &Array) -> String {
-    format!("a device_put of {} bytes", array.ty.bytes())
+    format!("a device_put of {} bytes", array.bytes())
 }
 
 /// Moves one array over a link of two devices. Returns the work on this device, and the text of the other's header.
@@ -134,7 +134,7 @@ fn carry(
 ) -> Result<(Fence, String)> {
     let intent = Intent { identity: Some(super::hash(&(key, &array.ty))), text };
     let mut session = Session::open(link, link.ids(), "a device_put", &intent)?;
-    let messages = [message(array.ty.bytes(), session.next_key(&key))];
+    let messages = [message(array.bytes(), session.next_key(&key))];
     let Message { device, peer, size, .. } = &messages[0];
     let queue = device.queue();
     let side = device.collective_queue();

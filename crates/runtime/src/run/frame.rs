@@ -106,7 +106,7 @@ impl<'a> Frame<'a> {
 
         let mut results = SmallVec::with_capacity(signature.results.len());
         for executable::Output { array, alias } in &signature.results {
-            let size = array.ty.bytes();
+            let size = array.bytes();
             let inherited = alias.map(|alias| &arguments[alias as usize]).filter(|from| from.can_become(array));
             let storage = match inherited {
                 Some(argument) => Arc::clone(&argument.storage),
@@ -158,7 +158,7 @@ impl<'a> Frame<'a> {
             let Some(argument) = result.alias.map(|alias| &self.arguments[alias as usize]) else { continue };
             if !Arc::ptr_eq(&argument.storage, &output.storage) {
                 let route = Route::new(MemoryKind::Device, argument.buffer.array().memory);
-                self.device.copy(output.address(), argument.storage.address(), result.array.ty.bytes(), route)?;
+                self.device.copy(output.address(), argument.storage.address(), result.array.bytes(), route)?;
             }
         }
         Ok(())
@@ -168,7 +168,7 @@ impl<'a> Frame<'a> {
     pub fn end(&self) -> Result<()> {
         for (output, array) in self.results.iter().zip(&self.program.results) {
             if let Some(stand_in) = &output.stand_in {
-                self.device.copy(output.storage.address(), stand_in.address(), array.ty.bytes(), Route::Download)?;
+                self.device.copy(output.storage.address(), stand_in.address(), array.bytes(), Route::Download)?;
             }
         }
         Ok(())
@@ -208,7 +208,9 @@ impl<'a> Argument<'a> {
 /// Dimensions of extent one make no difference to the bytes, and neither does anything about an array that has none.
 #[inline]
 fn check_type(given: &Array, wanted: &Array) -> std::result::Result<(), String> {
-    if (given.ty == wanted.ty && given.layout == wanted.layout) || (given.ty.bytes() == 0 && wanted.ty.bytes() == 0) {
+    if (given.ty == wanted.ty && given.layout == wanted.layout && given.is_packed == wanted.is_packed)
+        || (given.ty.bytes() == 0 && wanted.ty.bytes() == 0)
+    {
         return Ok(());
     }
     let extents = |array: &Array| array.ty.shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();

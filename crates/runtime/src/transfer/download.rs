@@ -10,7 +10,7 @@ use hip::{Address, persist};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::strides::{Reader, dense_strides};
-use super::{CHUNK, HostArray, chunks};
+use super::{CHUNK, HostArray, chunks, nibbles};
 use crate::buffer::Storage;
 use crate::error::require;
 use crate::memory::Staging;
@@ -100,7 +100,7 @@ impl Downloader {
         if to.is_empty() {
             return Ok(());
         }
-        let fetch = |to: &mut [u8]| match memory {
+        let copy = |to: &mut [u8]| match memory {
             MemoryKind::Device => self.fetch(&job.device, job.storage.address(), to),
             MemoryKind::PinnedHost => {
                 let from = std::ptr::with_exposed_provenance(job.storage.address().raw());
@@ -109,6 +109,13 @@ impl Downloader {
                 to.copy_from_slice(unsafe { std::slice::from_raw_parts(from, to.len()) });
                 Ok(())
             }
+        };
+        let fetch = |to: &mut [u8]| {
+            copy(&mut to[..job.array.bytes() as usize])?;
+            if job.array.is_packed {
+                nibbles::unpack(to);
+            }
+            Ok(())
         };
         let strides = dense_strides(ty, layout.as_deref())?;
         if strides == dense_strides(ty, job.layout.as_deref())? {

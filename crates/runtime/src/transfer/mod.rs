@@ -2,6 +2,7 @@
 
 mod copier;
 mod download;
+mod nibbles;
 mod peers;
 mod strides;
 mod upload;

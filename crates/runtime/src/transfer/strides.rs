@@ -41,7 +41,7 @@ fn bytes_of(ty: &TensorType) -> Result<u64> {
 /// The size of an array that a frontend describes, if the description makes sense.
 pub fn checked_bytes(array: &Array) -> Result<u64> {
     minor_to_major(&array.ty, array.layout.as_deref())?;
-    bytes_of(&array.ty)
+    bytes_of(&array.ty).map(|_| array.bytes())
 }
 
 fn minor_to_major(ty: &TensorType, layout: Option<&[usize]>) -> Result<SmallVec<[usize; 4]>> {

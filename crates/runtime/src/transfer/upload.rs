@@ -3,6 +3,7 @@
 use executable::{Array, DType, MemoryKind, TensorType};
 use hip::Address;
 
+use super::nibbles::DeviceBytes;
 use super::strides::Reader;
 use super::{HostArray, chunks};
 use crate::fence::Fence;
@@ -16,7 +17,8 @@ const OVERLAPPED: u64 = 1 << 20;
 pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Allocation, Fence)> {
     hip::process::check()?;
     let reader = Reader::new(&array.ty, from, array.layout.as_deref())?;
-    let size = array.ty.bytes();
+    let reader = DeviceBytes { reader, packed: array.is_packed.then(|| array.ty.elements()) };
+    let size = array.bytes();
     if array.memory == MemoryKind::PinnedHost {
         let mut staging = Staging::new(device.pinned(), size)?;
         reader.read(0, staging.bytes());
@@ -35,10 +37,10 @@ pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Alloca
 pub fn upload_bytes(device: &Device, to: Address, bytes: &[u8]) -> Result<Fence> {
     let size = bytes.len() as u64;
     let reader = Reader::new(&TensorType::new(DType::U8, &[size]), HostArray { bytes, strides: None }, None)?;
-    send_in_order(device, to, &reader, size)
+    send_in_order(device, to, &DeviceBytes { reader, packed: None }, size)
 }
 
-fn send_in_order(device: &Device, to: Address, reader: &Reader, size: u64) -> Result<Fence> {
+fn send_in_order(device: &Device, to: Address, reader: &DeviceBytes, size: u64) -> Result<Fence> {
     let queue = device.queue();
     let begun = queue.end();
     let mut ready = Fence::default();
@@ -52,7 +54,7 @@ fn send_in_order(device: &Device, to: Address, reader: &Reader, size: u64) -> Re
 }
 
 /// The copies wait only for the work that used the memory before, and each frees its piece as soon as it is over.
-fn send_overlapped(device: &Device, to: &Allocation, reader: &Reader, size: u64) -> Result<Fence> {
+fn send_overlapped(device: &Device, to: &Allocation, reader: &DeviceBytes, size: u64) -> Result<Fence> {
     let queue = device.queue();
     let upload_queue = device.upload_queue();
     let begun = queue.end();

@@ -44,7 +44,7 @@ pub struct GemmConfig {
 }
 
 impl GemmConfig {
-    pub(super) fn product(&self) -> TileProduct {
+    pub fn product(&self) -> TileProduct {
         TileProduct { mma: self.mma, tile: self.tile, waves: self.waves }
     }
 

@@ -36,6 +36,9 @@ const MAX_TILE_GROUP: u64 = 8;
 const MAX_RAGGED_ROWS: u32 = 128;
 /// What giving one result is charged, in instructions.
 const EPILOGUE_INSTRUCTIONS: f64 = 8.0;
+/// A workgroup of plain FMAs hides its epilogue's waits if a thread has no more results than this, and it has enough threads.
+const OVERLAPPED_RESULTS: f64 = 32.0;
+const OVERLAPPING_THREADS: f64 = 128.0;
 /// An epilogue that moves more bytes than this for each result goes through them in batches.
 const MAX_UNBATCHED_BYTES: f64 = 10.0;
 const EPILOGUE_BATCH: u32 = 16;
@@ -111,6 +114,24 @@ impl GemmProblem {
         }
     }
 
+    /// A product of plain matrices that is no node of a graph. `types` are those of the operands and of the result.
+    pub fn of_arrays(sizes: GemmSizes, [operands, result]: [DType; 2], sources: [OperandSource; 2]) -> Self {
+        Self {
+            sizes,
+            operands,
+            result,
+            precision: OperandPrecision::Full,
+            is_convolution: false,
+            contiguous_dims: [None; 3],
+            sources,
+            ragged: None,
+            is_result_transposed: false,
+            piece_ends: Vec::new(),
+            prologues: [0; 2],
+            epilogue: (0.0, result.bytes() as f64),
+        }
+    }
+
     /// The K that a tile with this many rows of the left operand goes through, on average.
     fn live_k(&self, rows: u32) -> u64 {
         let GemmSizes { m, k, .. } = self.sizes;
@@ -141,7 +162,15 @@ impl GemmProblem {
     fn epilogue_time(&self, target: &Target, config: &GemmConfig) -> f64 {
         let (instructions, bytes) = if config.split_k.parts > 1 { (0.0, 4.0) } else { self.epilogue };
         let results = f64::from(config.product().area()) * target.units() as f64;
-        target.compute_time((EPILOGUE_INSTRUCTIONS + instructions) * results).max(target.memory_time(bytes * results))
+        let time = target
+            .compute_time((EPILOGUE_INSTRUCTIONS + instructions) * results)
+            .max(target.memory_time(bytes * results));
+        if !config.mma.is_plain_fma() {
+            return time;
+        }
+        let threads = f64::from(config.threads());
+        let in_turn = (f64::from(config.product().area()) / threads / OVERLAPPED_RESULTS).max(1.0);
+        time * (in_turn * (OVERLAPPING_THREADS / threads).max(1.0)).sqrt()
     }
 
     /// Whether it streams an operand that a prologue unpacks, in short pieces of memory or with few threads.

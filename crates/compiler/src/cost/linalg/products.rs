@@ -1,6 +1,6 @@
 //! The GEMMs of a blocked algorithm. Each place in it multiplies blocks of many sizes with one kernel, or a few.
 
-use ir::{DType, OperandPrecision};
+use ir::DType;
 use target::Target;
 
 use crate::analysis::contraction::GemmSizes;
@@ -26,20 +26,8 @@ pub struct BlockProducts {
 
 impl BlockProducts {
     fn problem(&self, sizes: GemmSizes) -> GemmProblem {
-        GemmProblem {
-            sizes,
-            operands: self.dtype,
-            result: self.dtype,
-            precision: OperandPrecision::Full,
-            is_convolution: false,
-            contiguous_dims: [None; 3],
-            sources: self.sources,
-            ragged: None,
-            is_result_transposed: false,
-            piece_ends: Vec::new(),
-            prologues: self.prologues,
-            epilogue: (1.0, 2.0 * self.dtype.bytes() as f64),
-        }
+        let plain = GemmProblem::of_arrays(sizes, [self.dtype; 2], self.sources);
+        GemmProblem { prologues: self.prologues, epilogue: (1.0, 2.0 * self.dtype.bytes() as f64), ..plain }
     }
 
     /// The best configuration for a typical size, among those that serve any size.

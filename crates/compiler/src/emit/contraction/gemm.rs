@@ -36,16 +36,16 @@ pub fn emit(cx: &EmitContext, config: &GemmConfig) {
 
 /// The part of the problem that a workgroup has.
 #[derive(Clone)]
-struct Place {
-    batch: Index,
+pub(super) struct Place {
+    pub batch: Index,
     /// Its part of K.
     split: Index,
     /// The first M and N of its tile.
-    origin: [Index; 2],
+    pub origin: [Index; 2],
 }
 
 impl Place {
-    fn of(b: &Builder, config: &GemmConfig, sizes: GemmSizes) -> Place {
+    pub fn of(b: &Builder, config: &GemmConfig, sizes: GemmSizes) -> Place {
         let [along_m, along_n] = config.tiles(sizes);
         let grid = [sizes.batch, config.split_k.parts, along_m / config.tile_group, along_n, config.tile_group];
         // The hardware deals workgroups to the dies in turn. Each die is to have neighbouring tiles in its cache.

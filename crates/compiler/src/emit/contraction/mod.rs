@@ -5,6 +5,7 @@ pub mod direct_convolution;
 pub mod gemm;
 mod operand_tile;
 mod ragged;
+pub mod scaled_gemm;
 mod split_k;
 pub mod tile_product;
 

@@ -14,7 +14,7 @@ use operands::Operands;
 use softmax::{OnlineSoftmax, round_power, scale_rows, single};
 use tile::{Accumulator, Axis, Contiguity, Interleave, LdsPool, LdsShape, LdsTile, Operand, PLANE_BYTES};
 use tile::{PipelinedLoop, Tile, TileVar, Window};
-use weights::{Place, Weigher};
+use weights::{Place, Weigher, Weights};
 
 use super::{from_accumulator, share_of};
 use crate::analysis::attention::{AttentionSizes, attention_of};
@@ -84,8 +84,8 @@ impl Workgroup<'_, '_> {
         let softmax = OnlineSoftmax::new(k, &self.operands.scores_grid().layout());
         let tiles = self.live_tiles();
         let go_through = |range| {
-            self.each_tile(&tiles, range, |weights, stage| {
-                let (powers, decay) = softmax.update(k, &weights[0]);
+            self.each_tile(&tiles, range, |Weights { tiles: weights, scale }, stage| {
+                let (powers, decay) = softmax.update(k, &weights[0], scale);
                 for output in &outputs {
                     output.accumulator.set(k, &scale_rows(k, &output.accumulator.get(k), &decay));
                     let to_operand = |[x, factor]: [Val; 2]| match factor == single(k, 1.0) {
@@ -129,14 +129,18 @@ impl Workgroup<'_, '_> {
             Tile::splat(&self.operands.scores_grid().layout().reduced_in_registers(Axis::Column), single(k, 0.0));
         let totals: Vec<TileVar> = (op.values..op.weights.results.len()).map(|_| TileVar::new(k, &zeros)).collect();
         let tiles = self.live_tiles();
-        self.each_tile(&tiles, share_of(k, tiles.live.clone(), self.part, op.parts), |weights, stage| {
-            let operands = weights[..outputs.len()].iter().map(|tile| tile.map(|x| self.as_operand(x)));
-            self.add_values(&outputs, &Vec::from_iter(operands), stage);
-            for (total, weights) in totals.iter().zip(&weights[op.values..]) {
-                let added = weights.reduce_registers(Axis::Column, |x, y| k.add(x, y));
-                total.set(k, &Tile::zip([&total.get(k), &added], |[x, y]| k.add(x, y)));
-            }
-        });
+        self.each_tile(
+            &tiles,
+            share_of(k, tiles.live.clone(), self.part, op.parts),
+            |Weights { tiles: weights, .. }, stage| {
+                let operands = weights[..outputs.len()].iter().map(|tile| tile.map(|x| self.as_operand(x)));
+                self.add_values(&outputs, &Vec::from_iter(operands), stage);
+                for (total, weights) in totals.iter().zip(&weights[op.values..]) {
+                    let added = weights.reduce_registers(Axis::Column, |x, y| k.add(x, y));
+                    total.set(k, &Tile::zip([&total.get(k), &added], |[x, y]| k.add(x, y)));
+                }
+            },
+        );
         for (number, output) in outputs.iter().enumerate() {
             self.write_sums(number, &output.accumulator.get(k));
         }
@@ -153,7 +157,7 @@ impl Workgroup<'_, '_> {
             let place = Place { batch: &place.batch + number, origin: place.origin.clone() };
             self.weigher.load_extras(&place, false);
             let weights = self.weigher.weigh(&place, &self.operands.products(stage), k.bool(false));
-            sums.set(k, &Tile::zip([&sums.get(k), &weights[0]], |[x, y]| k.add(x, y)));
+            sums.set(k, &Tile::zip([&sums.get(k), &weights.tiles[0]], |[x, y]| k.add(x, y)));
         });
         sums.get(k).store(
             k,
@@ -178,14 +182,14 @@ impl Workgroup<'_, '_> {
     }
 
     /// Gives `take` the weights of each tile of columns, and the stage that has its values.
-    fn each_tile(&self, tiles: &LiveTiles, range: Range<Index>, take: impl Fn(&[Tile], &Index)) {
+    fn each_tile(&self, tiles: &LiveTiles, range: Range<Index>, take: impl Fn(Weights, &Index)) {
         let Self { k, config, place, .. } = *self;
         self.run(range, |number, stage| {
             let number = k.index(k.value(number), 0, tiles.all as i64 - 1);
             let place =
                 Place { batch: place.batch.clone(), origin: [place.origin[0].clone(), &number * config.tile[1]] };
             self.weigher.load_extras(&place, true);
-            take(&self.weigher.weigh(&place, &self.operands.products(stage), tiles.is_inside(k, &number)), stage);
+            take(self.weigher.weigh(&place, &self.operands.products(stage), tiles.is_inside(k, &number)), stage);
         });
     }
 

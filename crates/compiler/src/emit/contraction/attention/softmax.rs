@@ -1,7 +1,11 @@
 //! The online softmax: each row's maximum and total over the columns so far.
 
+use std::f64::consts::LOG2_E;
+
 use kernel::{Binary, Builder, Cast, Compare, Scalar, Unary, Val};
 use tile::{Axis, Layout, Tile, TileVar};
+
+use crate::emit::KernelBuilder;
 
 pub struct OnlineSoftmax {
     /// The greatest score that is not NaN. A NaN reaches the result through its weight.
@@ -18,24 +22,49 @@ impl OnlineSoftmax {
         Self { max: TileVar::new(b, &max), total: TileVar::new(b, &total) }
     }
 
-    /// Gives the weights of some more scores, and the factor by which each row's earlier weights shrink.
-    pub fn update(&self, b: &Builder, scores: &Tile) -> (Tile, Tile) {
-        let larger = |x, y| b.binary(Binary::MaxNum, x, y);
+    /// Gives the weights of some more scores, and the factor by which each row's earlier weights shrink. The scores
+    /// may be yet to be multiplied by a positive `scale`, which then costs nothing for each of them.
+    pub fn update(&self, b: &KernelBuilder, scores: &Tile, scale: Option<Val>) -> (Tile, Tile) {
         let per_lane = |rows: &Tile| rows.broadcast(Axis::Column, self.total.layout());
         let old_max = self.max.get(b);
-        let lane_max = scores.reduce_registers(Axis::Column, larger);
-        let lane_max = Tile::zip([&lane_max, &per_lane(&old_max)], |[new, old]| larger(new, old));
-        let max = lane_max.reduce(b, Axis::Column, larger);
+        let old_in_lanes = per_lane(&old_max);
+        let larger_number = |x, y| b.binary(Binary::MaxOfNumbers, x, y);
+        // Starting from a number leaves no NaN, and spares LLVM the instructions that would quiet the first two scores.
+        let start =
+            if scale.is_some() { old_in_lanes.map(|_| single(b, f64::NEG_INFINITY)) } else { old_in_lanes.clone() };
+        let unscaled_max = scores.fold_registers(Axis::Column, &start, |x, y| b.binary(Binary::MaxNum, x, y));
+        let lane_max = unscaled_max.map(|max| scale.map_or(max, |scale| b.mul(max, scale)));
+        let max = Tile::zip([&lane_max, &old_in_lanes], |[new, old]| scale.map_or(new, |_| larger_number(new, old)));
+        let max = max.reduce(b, Axis::Column, larger_number);
         self.max.set(b, &max);
 
         // While every score is -inf, the weights are zero and not NaN.
-        let shift = max.map(|max| larger(max, single(b, f32::MIN.into())));
+        let shift = max.map(|max| larger_number(max, single(b, f32::MIN.into())));
         // The difference is taken by itself, so that it is exactly zero at the maximum however large that is.
         let shifted_exp = |[x, shift]: [Val; 2]| exp(b, b.sub(x, shift));
         let decay = Tile::zip([&old_max, &shift], shifted_exp);
-        let weights = Tile::zip([scores, &shift.broadcast(Axis::Column, scores.layout())], shifted_exp);
+        let per_score = |rows: &Tile| rows.broadcast(Axis::Column, scores.layout());
+        let log2_e = single(b, LOG2_E);
+        let exponents = match scale {
+            None => {
+                let differences = combine(b, Binary::Sub, scores, &per_score(&shift));
+                combine(b, Binary::Mul, &differences, &Tile::splat(scores.layout(), log2_e))
+            }
+            // From a score to the lane's greatest, and from that to the row's.
+            Some(scale) => {
+                let base = unscaled_max.map(|max| larger_number(max, single(b, f32::MIN.into())));
+                let differences = combine(b, Binary::Sub, scores, &per_score(&base));
+                let rest = combine(b, Binary::Sub, &lane_max, &per_lane(&shift));
+                let rest = combine(b, Binary::Mul, &rest, &Tile::splat(rest.layout(), log2_e));
+                multiply_add(b, &differences, b.mul(scale, log2_e), &per_score(&rest))
+            }
+        };
+        let weights = exponents.map(|exponent| b.unary(Unary::ApproxExp2, exponent));
 
-        let added = weights.reduce_registers(Axis::Column, |x, y| b.add(x, y));
+        let added = match b.cx.target.has_paired_floats {
+            true => weights.add_rows_in_pairs(b),
+            false => weights.reduce_registers(Axis::Column, |x, y| b.add(x, y)),
+        };
         let terms = [&self.total.get(b), &per_lane(&decay), &added];
         self.total.set(b, &Tile::zip(terms, |[total, decay, added]| b.fma(total, decay, added)));
         (weights, decay)
@@ -72,7 +101,7 @@ impl OnlineSoftmax {
 
 /// By the hardware's instruction, which gives zero for a denormal.
 pub fn exp(b: &Builder, x: Val) -> Val {
-    b.unary(Unary::ApproxExp2, b.mul(x, single(b, std::f64::consts::LOG2_E)))
+    b.unary(Unary::ApproxExp2, b.mul(x, single(b, LOG2_E)))
 }
 
 /// The `BF16` that is nearest to a weight of at most one, in a third of a conversion's instructions. A NaN may be lost,
@@ -83,8 +112,19 @@ pub fn round_power(b: &Builder, x: Val) -> Val {
     b.bitcast(b.cast(Cast::Unsigned, high, Scalar::I16), Scalar::BF16)
 }
 
-pub fn scale_rows(b: &Builder, tile: &Tile, factors: &Tile) -> Tile {
-    Tile::zip([tile, &factors.broadcast(Axis::Column, tile.layout())], |[x, factor]| b.mul(x, factor))
+pub fn combine(k: &KernelBuilder, op: Binary, x: &Tile, y: &Tile) -> Tile {
+    if k.cx.target.has_paired_floats { x.in_pairs(k, op, y) } else { Tile::zip([x, y], |[x, y]| k.binary(op, x, y)) }
+}
+
+fn multiply_add(k: &KernelBuilder, x: &Tile, factor: Val, y: &Tile) -> Tile {
+    match k.cx.target.has_paired_floats {
+        true => x.fma_in_pairs(k, factor, y),
+        false => Tile::zip([x, y], |[x, y]| k.fma(x, factor, y)),
+    }
+}
+
+pub fn scale_rows(k: &KernelBuilder, tile: &Tile, factors: &Tile) -> Tile {
+    combine(k, Binary::Mul, tile, &factors.broadcast(Axis::Column, tile.layout()))
 }
 
 pub fn single(b: &Builder, value: f64) -> Val {

@@ -1,11 +1,14 @@
 //! Applies an `Attention`'s region to a tile of products.
 
+use std::cell::Cell;
+use std::ops::RangeInclusive;
+
 use cranelift_entity::{EntitySet, SecondaryMap};
 use ir::{Attention, AttentionKind, BinaryOp, DType, Graph, Op, UnaryOp, Value};
-use kernel::{Index, Val};
-use tile::{Layout, Tile, TileVar, clamp_run};
+use kernel::{Binary, Index, Val};
+use tile::{Axis, Layout, Tile, TileVar, clamp_run};
 
-use super::softmax::{exp, single};
+use super::softmax::{combine, exp, single};
 use crate::analysis::attention::{AttentionSizes, varies_along};
 use crate::emit::KernelBuilder;
 use crate::scalar::{self, Element};
@@ -20,6 +23,18 @@ pub struct Weigher<'a, 'cx> {
     exact: EntitySet<Value>,
     /// What is needed even where the mask is known to be true.
     always_needed: EntitySet<Value>,
+}
+
+/// The scales of a softmax's scores that can be left to it. Beyond them, a difference could overflow where a scaled one does not.
+const DEFERRED_SCALES: RangeInclusive<f64> = 1e-6..=1e6;
+/// That saves an instruction for each of a lane's scores in a row, and costs a few for the row.
+const MIN_DEFERRED_SCORES: usize = 8;
+
+pub struct Weights {
+    /// One for each of the region's results.
+    pub tiles: Vec<Tile>,
+    /// What the scores of a softmax are yet to be multiplied by.
+    pub scale: Option<Val>,
 }
 
 /// Where a tile of scores is.
@@ -80,8 +95,8 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
         }
     }
 
-    /// A tile for each of the region's results. A tile that `is_inside` has no masked score and no column past the last.
-    pub fn weigh(&self, place: &Place, products: &[Tile], is_inside: Val) -> Vec<Tile> {
+    /// A tile that `is_inside` has no masked score and no column past the last.
+    pub fn weigh(&self, place: &Place, products: &[Tile], is_inside: Val) -> Weights {
         let k = self.k;
         if let Some(known) = k.as_constant(is_inside) {
             return self.evaluate(place, products, known != 0);
@@ -96,29 +111,40 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
             tiles.push(Tile::splat(products[0].layout(), single(k, constant.map_or(0.0, |number| number.as_f64()))));
             vars.push(constant.is_none().then(|| TileVar::new(k, &tiles[number])));
         }
+        let deferred = Cell::new(None);
         let assign = |is_inside| {
-            for (var, tile) in vars.iter().zip(self.evaluate(place, products, is_inside)) {
+            let Weights { tiles, scale } = self.evaluate(place, products, is_inside);
+            deferred.set(deferred.get().or(scale));
+            for (var, tile) in vars.iter().zip(tiles) {
                 var.iter().for_each(|var| var.set(k, &tile));
             }
         };
         k.branch(is_inside, || assign(true), || assign(false));
-        vars.iter().zip(tiles).map(|(var, constant)| var.as_ref().map_or(constant, |var| var.get(k))).collect()
+        let tiles = vars.iter().zip(tiles).map(|(var, constant)| var.as_ref().map_or(constant, |var| var.get(k)));
+        Weights {
+            tiles: tiles.collect(),
+            scale: deferred.get().map(|scale| k.select(is_inside, scale, single(k, 1.0))),
+        }
     }
 
     fn is_factor(&self, result: usize) -> bool {
         matches!(self.op.kind, AttentionKind::Softmax { .. }) && result == 1
     }
 
-    fn evaluate(&self, place: &Place, products: &[Tile], is_inside: bool) -> Vec<Tile> {
+    fn evaluate(&self, place: &Place, products: &[Tile], is_inside: bool) -> Weights {
         let Self { k, op, sizes, .. } = *self;
         let mut results = vec![Vec::new(); op.weights.results.len()];
+        let scaled = self.scaling().map(|(value, scale)| {
+            (value, combine(k, Binary::Mul, &products[0], &Tile::splat(products[0].layout(), single(k, scale))))
+        });
         for (register, position) in self.positions.iter().enumerate() {
             let mut arguments: Vec<Element> =
                 products.iter().map(|tile| Element::from_parts(DType::F32, &[tile.values()[register]])).collect();
             arguments.push(Element::from_parts(DType::Bool, &[k.bool(is_inside)]));
             arguments.extend(op.extra_operands().map(|operand| self.extra(operand, place, position)));
             let exists = if is_inside { k.bool(true) } else { k.less(&place.origin[1] + &position[1], sizes.columns) };
-            for (number, weight) in self.apply(&arguments).into_iter().enumerate() {
+            let known = scaled.as_ref().map(|(value, tile)| (*value, tile.values()[register]));
+            for (number, weight) in self.apply(&arguments, known).into_iter().enumerate() {
                 results[number].push(match op.kind {
                     _ if self.is_factor(number) && k.as_constant(weight).is_some() => weight,
                     AttentionKind::Softmax { .. } if number == 0 => {
@@ -128,10 +154,33 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
                 });
             }
         }
-        results.into_iter().map(|values| Tile::new(products[0].layout(), values)).collect()
+        let mut tiles = Vec::from_iter(results.into_iter().map(|values| Tile::new(products[0].layout(), values)));
+        let is_worth_deferring = tiles[0].layout().lines(Axis::Column)[0].len() >= MIN_DEFERRED_SCORES;
+        let is_only_scaled = is_inside
+            && matches!(op.kind, AttentionKind::Softmax { .. })
+            && scaled.is_some_and(|(_, scaled)| scaled.values() == tiles[0].values());
+        let scale = self
+            .scaling()
+            .map(|(_, scale)| scale)
+            .filter(|scale| is_only_scaled && is_worth_deferring && DEFERRED_SCALES.contains(scale));
+        if scale.is_some() {
+            tiles[0] = products[0].clone();
+        }
+        Weights { tiles, scale: scale.map(|scale| single(k, scale)) }
     }
 
-    fn apply(&self, arguments: &[Element]) -> Vec<Val> {
+    /// The region's rounded product of the first scores with a constant, and that. A whole tile can take it at once.
+    fn scaling(&self) -> Option<(Value, f64)> {
+        let region = &self.op.weights;
+        region.nodes().find_map(|(_, node)| {
+            let is_scaling = node.op == Op::Binary(BinaryOp::Multiply) && node.operands[0] == region.parameters()[0];
+            let scale = region.literal(*node.operands.get(1)?)?.as_splat()?;
+            (is_scaling && self.exact.contains(node.results[0])).then(|| (node.results[0], scale.as_f64()))
+        })
+    }
+
+    /// One of the region's values may be `known`.
+    fn apply(&self, arguments: &[Element], known: Option<(Value, Val)>) -> Vec<Val> {
         let k = self.k;
         let region = &self.op.weights;
         let mut elements = SecondaryMap::<Value, Option<Element>>::new();
@@ -140,6 +189,9 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
             let result = node.results[0];
             let dtype = region.dtype(result);
             let element = match &node.op {
+                _ if known.is_some_and(|known| known.0 == result) => {
+                    Element::from_parts(dtype, known.map(|known| known.1).as_slice())
+                }
                 Op::Parameter(number) => arguments[*number].unfused(),
                 Op::Constant(literal) => scalar::constant(k, dtype, &literal.bytes),
                 Op::Unary(UnaryOp::Exp) if dtype == DType::F32 => {
