@@ -62,6 +62,7 @@ lint: .venv/group-lint
 	$(BIN)/mypy
 
 # STABLEHLO_TESTS names StableHLO's test programs, and JAX_TESTS the `tests` folder of a checkout of JAX.
+PALLAS_TARGETS ?= gfx942,gfx1201
 CONFORMANCE_TARGETS ?= gfx906,gfx942,gfx1030,gfx1151,gfx1201
 conformance: setup test-packages .venv/group-conformance judges
 	$(if $(STABLEHLO_TESTS),,@echo "SKIPPED: StableHLO's test programs. Set STABLEHLO_TESTS to them.")
@@ -72,6 +73,7 @@ conformance: setup test-packages .venv/group-conformance judges
 	for suite in algorithms.py harnesses.py libraries.py $(if $(JAX_TESTS),"jax_tests.py $(JAX_TESTS)"); do \
 		$(call gpus_or,gfx942) $(BIN)/python conformance/$$suite || status=1; \
 	done; \
+	$(call gpus_or,$(PALLAS_TARGETS)) $(BIN)/python conformance/bundled_kernels.py || status=1; \
 	$(if $(JAX_TESTS),$(BIN)/python conformance/jax_multiprocess.py $(JAX_TESTS) || status=1;) \
 	INEXACT_PROGRAMS=0..500 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/compiler/test_same_bits.py || status=1; \
 	LINALG_EVERY_SIZE=1 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/operations/test_linalg_accuracy.py || status=1; \

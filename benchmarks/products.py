@@ -1,4 +1,7 @@
-"""Times on JAX's default device the products and the attention that `ceilings.py` times in Triton and PyTorch."""
+"""Times on JAX's default device the products and the attention that `ceilings.py` times in Triton and PyTorch.
+
+It times the same as Pallas kernels too.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +11,7 @@ import jax.numpy as jnp
 import measure
 import models
 import numpy as np
+import pallas_kernels
 
 
 def show(name: str, function: Callable[..., Any], shape: tuple[int, ...], count: int) -> None:
@@ -24,8 +28,10 @@ def with_gradients(q: jax.Array, k: jax.Array, v: jax.Array, cotangent: jax.Arra
 def main() -> None:
     for n in (4096, 8192):
         show("GEMM", jnp.dot, (n, n), 2)
+        show("in Pallas", pallas_kernels.matmul, (n, n), 2)
     for shape in ((1, 8192, 16, 128), (4, 2048, 16, 64)):
         show("causal", models.causal, shape, 3)
+        show("in Pallas", pallas_kernels.causal_attention, shape, 3)
         show("with gradients", with_gradients, shape, 4)
 
 

@@ -19,6 +19,15 @@ FILES = (
     "fft_test",
     "random_test",
     "nn_test",
+    "pallas/gpu_attention_test",
+    "pallas/gpu_ops_test",
+    "pallas/gpu_paged_attention_test",
+    "pallas/indexing_test",
+    "pallas/ops_test",
+    "pallas/pallas_shape_poly_test",
+    "pallas/pallas_test",
+    "pallas/pallas_vmap_test",
+    "pallas/triton_pallas_test",
 )
 
 
@@ -55,12 +64,18 @@ class Recorder:
 
 def work(journal: runner.Journal) -> None:
     os.environ.setdefault("JAX_NUM_GENERATED_CASES", "1")
+    # With this, the tests of Pallas take the kernels that are not for NVIDIA's GPUs alone.
+    os.environ.setdefault("JAX_PALLAS_USE_MOSAIC_GPU", "0")
     import jax
+    import jax._src.pallas
 
     if jax.devices()[0] != jax.devices("rocm")[0]:
         sys.exit("rocm is not JAX's default platform")
     sys.dont_write_bytecode = True
     folder = journal.options.folder.resolve()
+    # The wheel lacks some of the tests' helpers, which the checkout has.
+    for package in (jax._src, jax._src.pallas):
+        package.__path__.append(str(folder.parent.joinpath(*package.__name__.split("."))))
     paths = [str(folder / f"{name.removesuffix('.py')}.py") for name in journal.options.files or FILES]
     isolated = ["-c", os.devnull, "--rootdir", str(folder), "--noconftest", "-p", "no:cacheprovider"]
     quiet = ["--tb=short", "--no-summary", "-qq", "--continue-on-collection-errors"]

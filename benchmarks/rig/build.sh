@@ -10,5 +10,5 @@ cp --remove-destination "$work/release/libpjrt_rocm.so" "$work/python/pjrt_rocm/
 
 # Runs Python with that plugin.
 on_rig() {
-    PYTHONPATH=$work/python PJRT_ROCM_HIP_LIBRARY=$work/release/libpjrt_rocm_rig.so JAX_PLATFORMS=rocm "$python" "$@"
+    PYTHONPATH=$work/python:$root/examples PJRT_ROCM_HIP_LIBRARY=$work/release/libpjrt_rocm_rig.so JAX_PLATFORMS=rocm "$python" "$@"
 }

@@ -30,10 +30,10 @@ def register() -> None:
 
 @functools.cache
 def _load() -> Any:
-    from pjrt_rocm import _attention, _linalg, _lowering
+    from pjrt_rocm import _attention, _linalg, _lowering, _pallas
 
     _jax_private.override_lowering(_lowering.RULES)
-    _jax_private.allow_export(_linalg.CUSTOM_CALLS)
+    _jax_private.allow_export([*_linalg.CUSTOM_CALLS, *_pallas.CUSTOM_CALLS])
     _jax_private.reserve_nothing_for_rnns()
     _jax_private.stand_in_for_cudnn(_attention.as_cudnn)
     _jax_private.send_callbacks_through_host_transfers()

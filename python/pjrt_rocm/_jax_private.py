@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,8 @@ from jax._src.lax import lax
 from jax._src.lib import _profiler, gpu_rnn, xla_client
 from jax._src.nn import functions
 from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func
 
 from pjrt_rocm import _callbacks
 
@@ -129,6 +131,40 @@ def dense_ragged_dot(*operands: Any, **params: Any) -> Any:
 def generic_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
     """Lowers as JAX does for a platform that it knows nothing about."""
     return mlir._lowerings[primitive].rule(*args, **params)
+
+
+def has_rule(primitive: Primitive) -> bool:
+    return primitive in mlir._lowerings or primitive in mlir._platform_specific_lowerings[_PLATFORM]
+
+
+def add_function(ctx: Any, name: str, function: Callable[..., list[Any]], avals: Sequence[Any]) -> str:
+    """Lowers a function of static shapes that gives nothing into the module, and returns the name that it gets there."""
+    module = ctx.module_context
+    types = [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in avals]
+    op = func.FuncOp(name, ir.FunctionType.get(types, []), visibility="private", ip=module.ip)
+    module.symbol_table.insert(op)
+    with ir.InsertionPoint(op.add_entry_block()):
+        # JAX passes the symbolic sizes to every function that it calls, though this one has no use for them.
+        sizes = [mlir.ir_constant(np.zeros((), f"int{size.type.element_type.width}")) for size in ctx.dim_var_values]
+        own = ctx.replace(
+            avals_in=avals,
+            avals_out=[],
+            tokens_in=mlir.TokenSet(),
+            tokens_out=None,
+            const_lowering={},
+            dim_var_values=sizes,
+        )
+        mlir.lower_fun(function, multiple_results=True)(own, *op.arguments)
+        func.return_([])
+    return str(op.name.value)
+
+
+def scan_operands(params: Mapping[str, Any], operands: Sequence[Any]) -> list[list[Any]]:
+    """The constants, the first carries, and the arrays that are scanned."""
+    if "ft_in" in params:
+        return list(map(list, params["ft_in"].update(tuple(operands)).unpack()))
+    first_carry, first_scanned = params["num_consts"], params["num_consts"] + params["num_carry"]
+    return [list(operands[:first_carry]), list(operands[first_carry:first_scanned]), list(operands[first_scanned:])]
 
 
 def gpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
-from pjrt_rocm import _callbacks, _jax_private, _linalg, _rnn
+from pjrt_rocm import _callbacks, _jax_private, _linalg, _pallas, _rnn
 from pjrt_rocm._jax_private import Rule, generic_rule, unless_exported
 
 
@@ -51,11 +51,9 @@ def _ragged_dot(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -
     return mlir.lower_fun(_jax_private.dense_ragged_dot, multiple_results=False)(ctx, *operands, **params)
 
 
-def _pallas(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
-    if params["interpret"]:
-        return generic_rule(primitive, ctx, *operands, **params)
-    # The compiler refuses this call with advice. JAX's rule would often fail first, with none.
-    return jax.ffi.ffi_lowering("__gpu$xla.gpu.triton", has_side_effect=True)(ctx, *operands)
+def _pallas_call(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+    rule = generic_rule if params["interpret"] else _jax_private.unsharded(_pallas.lower)
+    return rule(primitive, ctx, *operands, **params)
 
 
 def _custom_partitioning(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -92,7 +90,8 @@ RULES: dict[str, Rule] = {
     "dot_general": _product(generic_rule),
     "conv_general_dilated": _product(_jax_private.gpu_rule),
     "ragged_dot_general": _product(_ragged_dot),
-    "pallas_call": _pallas,
+    "pallas_call": _pallas_call,
+    "mpmd_map": _pallas.refuse_mesh_kernel,
     "custom_partitioning": _custom_partitioning,
     "inspect_sharding": _inspect_sharding,
 }

@@ -120,9 +120,7 @@ def double(x, interpret):
     return pallas.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype), interpret=interpret)(x)
 
 
-def test_a_pallas_kernel_is_refused_with_advice_that_works(device):
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"UNIMPLEMENTED.*Pallas.*interpret=True"):
-        double(random(8), interpret=False)
+def test_a_pallas_kernel_can_be_interpreted(device):
     assert_close(double(random(8), interpret=True), random(8) * 2)
 
 

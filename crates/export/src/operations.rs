@@ -99,6 +99,8 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
         | Op::Attention(_)
         | Op::RaggedDot { .. }
         | Op::ScaledDot
+        | Op::Grid(_)
+        | Op::Access(_)
         | Op::Sink => {
             return custom(String::new());
         }

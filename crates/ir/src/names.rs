@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{BinaryOp, DType, Op, Spmd, TensorType, UnaryOp};
+use crate::{AccessKind, BinaryOp, DType, Op, Spmd, TensorType, UnaryOp};
 
 /// Gives a field-less enum its list of variants and their names.
 macro_rules! names {
@@ -93,6 +93,12 @@ impl Op {
             Op::Convolution(_) => "convolution",
             Op::Fft { .. } => "fft",
             Op::Linalg(op) => op.name(),
+            Op::Grid(_) => "pallas_call",
+            Op::Access(access) => match access.kind {
+                AccessKind::Load => "load",
+                AccessKind::Store => "store",
+                AccessKind::Atomic(_) => "atomic",
+            },
             Op::RngBits(_) => "rng_bit_generator",
             Op::While { .. } => "while",
             Op::Case { .. } => "case",

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::{Attention, Dims, Graph, Linalg, Literal, Spmd};
+use crate::{Access, Attention, Dims, Graph, Grid, Linalg, Literal, Spmd};
 
 /// A nested graph. It is closed: all that it reads comes through its parameters.
 pub type Region = Arc<Graph>;
@@ -132,6 +132,10 @@ pub enum Op {
         lengths: Vec<u64>,
     },
     Linalg(Linalg),
+    /// A user's kernel.
+    Grid(Box<Grid>),
+    /// Only in the body of a [`Op::Grid`].
+    Access(Access),
     /// `(state)` to `(state, bits)`.
     RngBits(RngAlgorithm),
 

@@ -71,7 +71,8 @@ impl fmt::Display for NodeText<'_> {
         if let Some(attributes) = attributes(&node.op) {
             write!(f, " {attributes}")?;
         }
-        for region in node.op.regions() {
+        let body = if let Op::Grid(grid) = &node.op { Some(&grid.body) } else { None };
+        for region in node.op.regions().into_iter().chain(body) {
             f.write_str(" ")?;
             match region.as_binary() {
                 Some(op) => write!(f, "{{ {op} }}")?,
@@ -170,6 +171,11 @@ fn attributes(op: &Op) -> Option<String> {
         }
         Op::Linalg(Linalg::TridiagonalSolve { perturb_singular }) => format!("perturb_singular={perturb_singular}"),
         Op::Linalg(Linalg::Reflect { adjoint }) => format!("adjoint={adjoint}"),
+        Op::Grid(grid) => {
+            format!("programs={} updated={} scratch=[{}]", grid.programs, grid.updated, joined(&grid.scratch, ", "))
+        }
+        Op::Access(crate::Access { memory, kind: crate::AccessKind::Atomic(op) }) => format!("memory={memory} {op:?}"),
+        Op::Access(access) => format!("memory={}", access.memory),
         Op::RngBits(algorithm) => format!("{algorithm:?}"),
         Op::Send { channel } | Op::Receive { channel } => format!("channel={channel}"),
         Op::Exchange(exchange) => format!("{exchange:?}"),

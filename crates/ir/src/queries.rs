@@ -129,6 +129,7 @@ impl Op {
     /// Whether the operation must run even if nothing reads its results.
     pub fn has_effects(&self) -> bool {
         matches!(self, Op::Send { .. } | Op::Receive { .. } | Op::Sink)
+            || matches!(self, Op::Access(access) if access.kind != crate::AccessKind::Load)
             || self.regions().iter().any(|region| region.nodes().any(|(_, node)| node.op.has_effects()))
     }
 }

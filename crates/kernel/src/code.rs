@@ -156,6 +156,8 @@ pub enum Atomic {
     Or,
     Xor,
     Exchange,
+    /// Of integers. Its operand is a vector of the expected value and the new one.
+    CompareExchange,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -266,6 +268,8 @@ pub enum Stmt {
     },
     /// Waits for the whole workgroup, whose earlier writes are then visible to all of it.
     Barrier,
+    /// Orders this thread's accesses to device memory, and those that it has seen, for all other workgroups.
+    Fence,
     /// Does nothing, but the code generator moves no instruction across it.
     Pin,
     /// Does nothing, but the code generator puts one read of LDS and one of memory, as far as there are any since the
@@ -330,7 +334,12 @@ impl Stmt {
             | Stmt::If { condition: value, .. }
             | Stmt::For { count: value, .. }
             | Stmt::While { condition: value, .. } => visit(*value),
-            Stmt::EndBatch | Stmt::AwaitCopies { .. } | Stmt::Barrier | Stmt::Pin | Stmt::Interleave { .. } => {}
+            Stmt::EndBatch
+            | Stmt::AwaitCopies { .. }
+            | Stmt::Barrier
+            | Stmt::Fence
+            | Stmt::Pin
+            | Stmt::Interleave { .. } => {}
         }
     }
 

@@ -238,6 +238,7 @@ impl<'a> Names<'a> {
             Stmt::EndBatch => "end_batch".into(),
             Stmt::AwaitCopies { batches, copies } => format!("await all but {batches} batches of {copies} copies"),
             Stmt::Barrier => "barrier".into(),
+            Stmt::Fence => "fence".into(),
             Stmt::Pin => "sched_barrier".into(),
             Stmt::Interleave { groups, matrix_instructions } => {
                 format!("interleave {groups} x {matrix_instructions} mma")

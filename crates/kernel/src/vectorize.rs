@@ -94,7 +94,7 @@ fn find_groups(kernel: &Kernel, block: &Block) -> Vec<Group> {
             }
             _ => stmt.walk(&mut |inner| match kernel.access(inner) {
                 Some((access, writes)) => groups.conflict(access.buffer.memory, writes, None),
-                None if matches!(inner, Stmt::Barrier) => {
+                None if matches!(inner, Stmt::Barrier | Stmt::Fence) => {
                     groups.open.retain(|memory, _| kernel.memories[*memory].space == Space::Input)
                 }
                 None => {}

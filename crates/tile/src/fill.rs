@@ -76,7 +76,7 @@ impl Fill<'_> {
     }
 
     /// Fills a stage a few elements at a time, with nothing else going on. It takes the fewest registers.
-    pub(crate) fn in_pieces(&self, b: &Builder, stage: &Index) {
+    pub fn in_pieces(&self, b: &Builder, stage: &Index) {
         let Self { tile, source, window, edges, .. } = self;
         let shape = tile.shape;
         let count = shape.elements() / shape.chunk();

@@ -118,7 +118,7 @@ impl Layout {
     }
 
     /// Whether the running thread is the first of those that hold what it has in `register`.
-    pub(crate) fn is_owner(&self, b: &Builder, register: usize) -> Val {
+    pub fn is_owner(&self, b: &Builder, register: usize) -> Val {
         let round = register as u32 / count(&self.registers);
         let number = b.thread() + round * self.workgroup_size;
         let mut is_owner = b.less(&number, count(&self.threads));
@@ -186,6 +186,12 @@ impl Layout {
             *digit = Digit::copies(digit.extent);
         }
         layout
+    }
+
+    /// The layout of the transposed tile, in which every register holds the same element.
+    pub fn transposed(&self) -> Self {
+        let turn = |digits: &[Digit]| digits.iter().map(|digit| Digit { axis: digit.axis.other(), ..*digit }).collect();
+        Self { registers: turn(&self.registers), threads: turn(&self.threads), ..*self }
     }
 
     /// The layout in rows of one that is in slots along `axis`.

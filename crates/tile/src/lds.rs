@@ -35,6 +35,14 @@ impl LdsPool {
         self.used.set(0);
     }
 
+    /// Runs `work`, whose tiles give their LDS back when it ends.
+    pub fn lend<T>(&self, work: impl FnOnce() -> T) -> T {
+        let used = self.used.get();
+        let result = work();
+        self.used.set(used);
+        result
+    }
+
     /// The buffer, and the index in it of `length` elements that nothing else has.
     fn take(&self, b: &Builder, scalar: Scalar, length: u32) -> (Buffer, u32) {
         let start = self.used.get();

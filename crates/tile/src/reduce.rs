@@ -72,6 +72,11 @@ impl Layout {
     pub fn spans_waves(&self, axis: Axis) -> bool {
         LineThreads::along(self, axis).size(Role::Wave) > 1
     }
+
+    /// How many arrays in LDS such a reduction then takes for each scalar, and their length.
+    pub fn exchanged(&self, axis: Axis) -> [u32; 2] {
+        [self.lines(axis).len() as u32, self.workgroup_size() / LineThreads::along(self, axis).size(Role::Lane)]
+    }
 }
 
 /// Combines each partial with those of the other threads along `axis`, and gives all of them the result.

@@ -10,6 +10,7 @@ pub mod elementwise;
 pub mod fft;
 pub mod fusion;
 pub mod gemm;
+pub mod grid;
 pub mod horizontal;
 pub mod instructions;
 pub mod linalg;

@@ -11,6 +11,7 @@ mod elementwise;
 pub mod exchange;
 mod fft;
 mod flat;
+mod grid;
 mod linalg;
 mod number;
 mod output;
@@ -50,6 +51,7 @@ pub fn emit(cx: &EmitContext, config: &Config) {
         (Config::RandomBits(config), _) => random_bits::emit(cx, config),
         (Config::Fft(config), _) => fft::emit(cx, config),
         (Config::Linalg(config), _) => linalg::emit(cx, config),
+        (Config::Grid(config), _) => grid::emit(cx, config),
         (Config::Blocked(config), _) => blocked::emit(cx, config),
         (Config::Loop(config), FusionKind::Hero(hero, _)) => {
             device_loop::emit(cx, hero.device_loop.as_ref().expect("the hero is a loop"), config);

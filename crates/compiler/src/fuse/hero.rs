@@ -74,6 +74,11 @@ impl Hero {
             Op::ScaledDot => {
                 hero.operands = [[OperandUse::Stored; 2], [OperandUse::EveryIteration; 2]].concat();
             }
+            Op::Grid(ref grid) => {
+                hero.operands.fill(OperandUse::Stored);
+                hero.operands[..grid.updated].fill(OperandUse::Updated);
+                hero.results.fill(ResultUse::InMemory);
+            }
             Op::Concatenate { .. } => hero.results.fill(ResultUse::InMemory),
             Op::Sort { .. } | Op::Fft { .. } => {}
             _ => return None,

@@ -20,7 +20,7 @@ use std::rc::Rc;
 use cranelift_entity::EntitySet;
 pub use hero::{Hero, OperandUse, ResultUse};
 use ir::{Graph, NodeId, Value};
-pub use kind::{RootKind, placed_operands};
+pub use kind::{RootKind, check_regions, placed_operands};
 pub use permutation::OutputPermutation;
 pub use reasons::{Cut, Refusal};
 pub use roots::Root;

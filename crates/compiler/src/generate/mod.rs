@@ -4,6 +4,7 @@
 //! therefore stays there from one reduction to the next, with no more said.
 
 mod combine;
+mod indices;
 mod places;
 mod region;
 
@@ -61,6 +62,9 @@ type Holder = Rc<dyn Fn(&dyn KernelArrays, &At) -> Element>;
 /// An element: its value, its position and its mask.
 type ElementKey = (Value, Index, Val);
 
+/// Loads an element from one of a grid's memories, by its number, under a mask, and at coordinates that may be anything.
+pub type Loader<'a> = &'a dyn Fn(usize, Val, &[Index]) -> Element;
+
 pub struct Generator<'a> {
     graph: &'a Graph,
     excess: &'a ExcessPrecision,
@@ -70,6 +74,9 @@ pub struct Generator<'a> {
     held: RefCell<FxHashMap<Value, Holder>>,
     /// Each element with the block that computed it.
     known: RefCell<FxHashMap<ElementKey, (Element, kernel::Scope)>>,
+    /// Likewise for the integers that have been made into indices.
+    indices: RefCell<FxHashMap<ElementKey, (Option<Index>, kernel::Scope)>>,
+    loader: Option<Loader<'a>>,
 }
 
 impl<'a> Generator<'a> {
@@ -81,7 +88,14 @@ impl<'a> Generator<'a> {
             outside: None,
             held: RefCell::default(),
             known: RefCell::default(),
+            indices: RefCell::default(),
+            loader: None,
         }
+    }
+
+    /// For the body of a grid.
+    pub fn of_grid(body: &'a Graph, excess: &'a ExcessPrecision, loader: Loader<'a>) -> Self {
+        Self { loader: Some(loader), ..Self::new(body, excess, |_| None) }
     }
 
     /// For a region whose parameters are `arguments`, unless they are held.
@@ -91,7 +105,7 @@ impl<'a> Generator<'a> {
         outside: &'a Generator<'a>,
         arguments: &'a [Value],
     ) -> Self {
-        Self { outside: Some((outside, arguments)), ..Self::new(region, excess, |_| None) }
+        Self { outside: Some((outside, arguments)), loader: outside.loader, ..Self::new(region, excess, |_| None) }
     }
 
     pub fn graph(&self) -> &'a Graph {
@@ -171,6 +185,9 @@ impl<'a> Generator<'a> {
                 }
             }
             chosen.unwrap_or_else(|| zero(b, ty.dtype))
+        } else if let Op::Access(access) = node.op {
+            let (mask, coordinates) = self.accessed(kernel, node, at);
+            self.loader.expect("an access is in a grid")(access.memory, mask, &coordinates)
         } else if node.op == Op::Bitcast {
             self.regroup_bits(kernel, node, at)
         } else {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use super::blocked::BlockedConfig;
+use super::grid::GridConfig;
 pub use crate::cost::attention::{AttentionConfig, ValueTile};
 pub use crate::cost::device_loop::LoopConfig;
 pub use crate::cost::direct_convolution::DirectConvolutionConfig;
@@ -49,6 +50,7 @@ pub enum Config {
     Linalg(MatrixGroupConfig),
     Blocked(Rc<BlockedConfig>),
     Loop(LoopConfig),
+    Grid(Rc<GridConfig>),
 }
 
 impl fmt::Display for Config {
@@ -76,6 +78,7 @@ impl fmt::Display for Config {
             Self::Fft(config) => config.fmt(f),
             Self::Linalg(config) => config.fmt(f),
             Self::Blocked(config) => config.fmt(f),
+            Self::Grid(config) => config.fmt(f),
             Self::Loop(config) => config.fmt(f),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod blocked;
 mod config;
+pub mod grid;
 mod problems;
 mod text;
 
@@ -77,8 +78,12 @@ impl Plan {
         }
         let mut fusions = Vec::new();
         for fusion in list {
-            let action = match fusion.kind {
-                FusionKind::Host => host_action(&graph, graph.node(fusion.node), context)?,
+            let node = graph.node(fusion.node);
+            let action = match (&fusion.kind, &node.op) {
+                (FusionKind::Host, _) => host_action(&graph, node, context)?,
+                (FusionKind::Hero(..), Op::Grid(own)) => Action::Kernels(
+                    grid::configure(&graph, node, own, context)?.map(|config| Config::Grid(config.into())).into(),
+                ),
                 _ => Action::Kernels(problems::choose(&graph, &fusion, &stored, context).into()),
             };
             fusions.push((fusion, action));

@@ -16,6 +16,8 @@ impl<'a> Lowering<'a> {
             "InspectSharding" => Ok(site.operands.iter().copied().take(site.types.len()).collect()),
             "TileIndices" => self.emit(Op::Spmd(Spmd::TileIndices.into()), site),
             "ragged_all_to_all" => self.ragged_all_to_all(site),
+            "PallasCall" => self.pallas_call(site),
+            "PallasAccess" => self.pallas_access(site),
             "dce_sink" => self.emit(Op::Sink, site),
             // StableHLO's test programs compare their results in these, for its own interpreter.
             target if target.starts_with("check.") && site.types.is_empty() => Ok(Values::new()),
@@ -98,8 +100,7 @@ fn extremes(b: &mut Builder, values: Value, dim: usize, k: u64, direction: Direc
 
 fn refusal(target: &str) -> Error {
     let advice = if ["triton", "mosaic", "tpu_custom_call"].iter().any(|word| target.contains(word)) {
-        "Pallas and Triton kernels cannot be compiled; pass `interpret=True` to `pallas_call`, or write the kernel \
-         with `jax.numpy`"
+        "it holds a kernel for another compiler; lower the Pallas kernel with the `pjrt_rocm` package installed"
     } else if target.contains("_python_") {
         "use `jax.pure_callback`, `io_callback` or `jax.debug.callback`, with the `pjrt_rocm` package installed"
     } else if target.starts_with("hipsolver_") || target.starts_with("hipsparse_") {

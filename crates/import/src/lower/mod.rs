@@ -15,6 +15,7 @@ mod lapack;
 mod linalg;
 mod movement;
 mod normalization;
+mod pallas;
 mod products;
 mod ragged;
 mod random;

@@ -4,6 +4,7 @@
 //! outside. Whatever passes may be indexed by its attributes, and its sizes multiplied, without further checks.
 
 mod elementwise;
+mod grid;
 mod linalg;
 mod movement;
 mod numerical;
@@ -154,6 +155,8 @@ impl<'a> Signature<'a> {
             Op::Convolution(convolution) => self.convolution(convolution)?,
             Op::Fft { kind, lengths } => self.fft(*kind, lengths)?,
             Op::Linalg(op) => return self.linalg(*op),
+            Op::Grid(grid) => return self.grid(grid),
+            Op::Access(access) => return self.access(*access),
             Op::RngBits(algorithm) => return self.rng_bits(*algorithm),
 
             Op::While { condition, body } => return self.repeat(condition, body),

@@ -122,6 +122,10 @@ impl Builder {
         self.push(Stmt::Barrier);
     }
 
+    pub fn fence(&self) {
+        self.push(Stmt::Fence);
+    }
+
     /// Keeps the code generator from moving instructions across this place.
     pub fn pin(&self) {
         self.push(Stmt::Pin);

@@ -1,7 +1,7 @@
 //! Prints the instructions that every LLVM backend spells alike.
 
 use super::{Operand, Printer};
-use crate::{Atomic, Binary, Cast, Compare, Inst, Op, Scalar, Type, Unary};
+use crate::{Access, Atomic, Binary, Cast, Compare, Inst, Op, Scalar, Type, Unary};
 
 pub(super) fn constant(ty: Type, bits: u64) -> Operand {
     let integer = Operand::int(ty.scalar.as_integer(), bits as i64);
@@ -110,6 +110,7 @@ impl Printer<'_> {
                     Atomic::Or => "or",
                     Atomic::Xor => "xor",
                     Atomic::Exchange => "xchg",
+                    Atomic::CompareExchange => return self.compare_exchange(access, &self.operand(*x)),
                 };
                 let x = self.operand(*x);
                 let (pointer, scope, tail) = self.atomic_access(access);
@@ -129,6 +130,15 @@ impl Printer<'_> {
         let ty = arguments[0].ty;
         let vector = if ty.lanes > 1 { format!("v{}", ty.lanes) } else { String::new() };
         self.call(ty, &format!("llvm.{name}.{vector}{}", suffix(ty.scalar)), arguments)
+    }
+
+    fn compare_exchange(&mut self, access: &Access, pair: &Operand) -> Operand {
+        let ty = access.buffer.scalar;
+        let [expected, new] = [0, 1].map(|lane| self.define(ty, format_args!("extractelement {pair}, i32 {lane}")));
+        let (pointer, scope, tail) = self.atomic_access(access);
+        let outcome =
+            self.untyped(format_args!("cmpxchg {pointer}, {expected}, {new} {scope} monotonic monotonic, {tail}"));
+        self.define(ty, format_args!("extractvalue {{ {}, i1 }} {outcome}, 0", Type::from(ty)))
     }
 
     fn unary(&mut self, op: Unary, x: &Operand) -> Operand {

@@ -276,6 +276,7 @@ impl<'a> Printer<'a> {
             &Stmt::Interleave { groups, matrix_instructions } => {
                 self.dialect.interleave(self, groups, matrix_instructions)
             }
+            Stmt::Fence => self.line(format_args!("fence {} acq_rel", self.dialect.atomic_scope(false).0)),
             Stmt::Pin => self.dialect.pin(self),
             Stmt::If { condition, then, otherwise } if otherwise.is_empty() => {
                 self.guarded(&self.operand(*condition), |out| out.block(then));

@@ -50,7 +50,12 @@ pub(super) fn check(kernel: &Kernel, stmt: &Stmt) -> Result<(), String> {
             require!(to.mask.is_none(), "a copy's destination has no mask");
             [from, to].into_iter().try_for_each(|access| check_access(kernel, access, access.buffer.scalar.into()))
         }
-        Stmt::EndBatch | Stmt::AwaitCopies { .. } | Stmt::Barrier | Stmt::Pin | Stmt::Interleave { .. } => Ok(()),
+        Stmt::EndBatch
+        | Stmt::AwaitCopies { .. }
+        | Stmt::Barrier
+        | Stmt::Fence
+        | Stmt::Pin
+        | Stmt::Interleave { .. } => Ok(()),
         Stmt::If { condition, .. } | Stmt::While { condition, .. } => expect(ty(condition), Scalar::Bool),
         Stmt::For { counter, count, .. } => {
             require!(kernel.values[*counter].op == Op::Counter, "what it counts with is no counter");
@@ -147,6 +152,11 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
             require!(is_shared && access.mask.is_none(), "fragments come from LDS, with no mask");
             check_access(kernel, access, result)?;
             expect(result, Scalar::I32.vector(kind.words()))
+        }
+        Op::Atomic(Atomic::CompareExchange, access, pair) => {
+            require!(access.mask.is_none() && !result.scalar.is_float(), "it exchanges integers, with no mask");
+            check_access(kernel, access, result)?;
+            expect(ty(pair), result.scalar.vector(2))
         }
         Op::Atomic(op, access, a) => {
             require!(access.mask.is_none(), "an atomic has no mask");

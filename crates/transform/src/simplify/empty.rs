@@ -29,7 +29,7 @@ impl Simplifier {
         let inputs = types.len();
         Some(match op {
             _ if empty_results == types.len() => types.iter().map(|ty| self.zeros(ty)).collect(),
-            Op::Concatenate { .. } => return None,
+            Op::Concatenate { .. } | Op::Grid(_) => return None,
             Op::Pad { .. } | Op::Reduce { .. } | Op::ReduceWindow { .. } => filled(self, &x[inputs..]),
             Op::SelectAndScatter { .. } => filled(self, &x[2..]),
             Op::DynamicUpdateSlice => x[..1].into(),

@@ -23,7 +23,7 @@ impl Simplifier {
             let read = node.operands.iter().try_fold(0u64, |sum, &operand| Some(sum.saturating_add(reads[operand]?)));
             let cost = match (&node.op, read) {
                 (&Op::Parameter(number), _) if stays[number] => size,
-                (_, None) | (Op::Exchange(_) | Op::Spmd(_), _) => continue,
+                (_, None) | (Op::Exchange(_) | Op::Spmd(_) | Op::Access(_), _) => continue,
                 (op, _) if op.takes_tokens() => continue,
                 (_, Some(read)) if pays(node, size, read) => {
                     hoisted.extend(&node.results);

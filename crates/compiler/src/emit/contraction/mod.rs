@@ -3,7 +3,7 @@
 pub mod attention;
 pub mod direct_convolution;
 pub mod gemm;
-mod operand_tile;
+pub mod operand_tile;
 mod ragged;
 pub mod scaled_gemm;
 mod split_k;
@@ -19,12 +19,12 @@ use super::KernelBuilder;
 use crate::analysis::contraction::Contraction;
 use crate::scalar::{self, Element};
 
-fn convert(b: &Builder, element: Element, to: DType) -> Element {
+pub fn convert(b: &Builder, element: Element, to: DType) -> Element {
     if element.dtype == to { element } else { scalar::apply(b, &Op::Convert, &[element], to) }
 }
 
 /// An element of an accumulator as one of a result. A 16-bit float keeps its excess precision.
-fn from_accumulator(b: &Builder, sum: Val, accumulator: DType, result: DType) -> Element {
+pub fn from_accumulator(b: &Builder, sum: Val, accumulator: DType, result: DType) -> Element {
     let has_excess = matches!(result, DType::F16 | DType::BF16) && accumulator == DType::F32;
     convert(b, Element::from_parts(if has_excess { result } else { accumulator }, &[sum]), result)
 }

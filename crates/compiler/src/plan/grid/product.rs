@@ -1,0 +1,350 @@
+//! The products of a user's kernel: how each operand reaches the matrix unit, and when it is loaded.
+
+use std::fmt;
+
+use ir::{BinaryOp, DType, Dims, Graph, Node, NodeId, Op, Shape, Value, extents, other_dims};
+use kernel::{Atom, Index};
+use rustc_hash::FxHashMap;
+use target::Target;
+use tile::{Axis, CHUNK_BYTES, Contiguity, MmaGrid};
+
+use super::reads::{Reads, Scope, symbols};
+use super::steps::Planner;
+use super::sweep::{place, varying};
+use super::{Action, Block, Place, Step, Sweep, Uses};
+use crate::analysis::count_uses;
+use crate::cost::mma::Mma;
+use crate::cost::tile_load::{OperandSource, TileLoad};
+use crate::scalar::storage;
+
+/// The LDS that is left for reductions and small slots, whatever the products take.
+pub const RESERVED_LDS: u32 = 4 << 10;
+/// The most that one part of K takes, if the whole does not fit.
+const PART_BYTES: u32 = 32 << 10;
+/// The most that a thread holds of tiles on their way to LDS.
+const MAX_STAGED_BYTES: u32 = 192;
+/// The most that a thread holds of a left operand that stays in registers.
+const MAX_HELD_BYTES: u32 = 256;
+const DIRECT_STAGES: u32 = 3;
+const STAGED_STAGES: u32 = 2;
+
+pub struct Product {
+    pub mma: Mma,
+    pub grid: MmaGrid,
+    /// The K that is multiplied at once.
+    pub depth: u32,
+    pub matrices: Matrices,
+    pub factors: [Factor; 2],
+    /// What the sums start from.
+    pub addend: Option<Value>,
+    /// Over one matrix of the result.
+    pub sweep: Sweep,
+}
+
+pub struct Factor {
+    pub value: Value,
+    pub staging: Staging,
+    pub timing: Timing,
+    reads: Uses,
+}
+
+pub enum Staging {
+    /// The workgroup fills a tile in LDS as suits device memory.
+    Filled(TileLoad),
+    /// The threads have it in this sweep, which is of its transpose if that is said, and store it to a tile in LDS.
+    Stored { sweep: Sweep, is_transposed: bool, load: TileLoad },
+    /// The lanes have what they multiply.
+    Registers(Sweep),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    /// As the product begins.
+    Now,
+    /// Before the loop that the product is in.
+    Once,
+    /// Some iterations ahead.
+    Ahead,
+}
+
+/// The operands of a `Dot` as batches of matrices whose columns are K.
+pub struct Matrices {
+    pub batch: u64,
+    /// M and N.
+    pub sizes: [u64; 2],
+    pub k: u64,
+    shapes: [Shape; 2],
+    /// Each operand's dimensions for the batch, for its rows and for K.
+    dims: [[Dims; 3]; 2],
+}
+
+impl Matrices {
+    pub fn of(graph: &Graph, node: &Node) -> Self {
+        let Op::Dot(dot) = &node.op else { unreachable!("{} is no product", node.op.name()) };
+        let shapes = [0, 1].map(|side| Shape::from(graph.shape(node.operands[side])));
+        let named = [(&dot.lhs_batch, &dot.lhs_contracting), (&dot.rhs_batch, &dot.rhs_contracting)];
+        let dims = [0, 1].map(|side| {
+            let (batch, contracting) = named[side];
+            [batch.clone(), other_dims(shapes[side].len(), &[&batch[..], contracting].concat()), contracting.clone()]
+        });
+        let size = |side: usize, role: usize| extents(&shapes[side], &dims[side][role]).iter().product();
+        Self { batch: size(0, 0), sizes: [size(0, 1), size(1, 1)], k: size(0, 2), shapes, dims }
+    }
+
+    /// Those of an operand in a matrix of the batch, at a row and a K.
+    pub fn coordinates(&self, side: usize, position: [&Index; 3]) -> Vec<Index> {
+        let mut coordinates = vec![Index::zero(); self.shapes[side].len()];
+        for (dims, position) in self.dims[side].iter().zip(position) {
+            place(&mut coordinates, &self.shapes[side], dims, position);
+        }
+        coordinates
+    }
+
+    /// Sets the coordinates of the result that say which matrix of the batch an element is in.
+    pub fn place_in_batch(&self, coordinates: &mut [Index], shape: &[u64], matrix: &Index) {
+        place(coordinates, shape, &Vec::from_iter(0..self.dims[0][0].len()), matrix);
+    }
+
+    /// An operand's dimensions for its rows and for K, as a sweep has them.
+    fn axes(&self, side: usize) -> [Dims; 2] {
+        [1, 2].map(|role| varying(&self.shapes[side], self.dims[side][role].iter().copied()))
+    }
+}
+
+/// How a node multiplies, if it is a product of real numbers.
+pub fn mma_of(graph: &Graph, node: &Node, target: &Target) -> Option<Mma> {
+    let Op::Dot(dot) = &node.op else { return None };
+    let (operands, result) = (graph.dtype(node.operands[0]), graph.dtype(node.results[0]));
+    let is_real = |dtype: DType| dtype.is_float() || dtype.is_integer();
+    let mma = (is_real(operands) && is_real(result)).then(|| Mma::select(target, operands, result, dot.precision))?;
+    Some(Mma { atom: mma.atom.with_rows_in_lanes(), ..mma })
+}
+
+/// The additions that a product's sums can start from, each with that product.
+pub fn additions(graph: &Graph, target: &Target) -> FxHashMap<NodeId, NodeId> {
+    let is_only_added = |&&value: &&Value| {
+        mma_of(graph, graph.def(value), target).is_some_and(|mma| mma.accumulator == graph.dtype(value))
+            && count_uses(graph, value) == 1
+    };
+    let additions = graph.nodes().filter(|(_, node)| node.op == Op::Binary(BinaryOp::Add));
+    additions.filter_map(|(id, node)| Some((id, graph.producer(*node.operands.iter().rfind(is_only_added)?)))).collect()
+}
+
+impl Product {
+    /// The rows and the K of an operand's tile.
+    pub fn tile(&self, side: usize) -> [u32; 2] {
+        [self.grid.extents[side], self.depth]
+    }
+
+    fn tile_bytes(&self, side: usize) -> u32 {
+        self.grid.extents[side] * self.depth * self.mma.operand_bytes()
+    }
+
+    /// The LDS of one stage of the operands that have this timing.
+    pub fn lds_bytes(&self, timing: Timing) -> u32 {
+        let takes_lds = |factor: &Factor| factor.timing == timing && !matches!(factor.staging, Staging::Registers(_));
+        (0..2).filter(|&side| takes_lds(&self.factors[side])).map(|side| self.tile_bytes(side)).sum()
+    }
+
+    /// Whether it is one product of two tiles.
+    fn is_single(&self) -> bool {
+        self.matrices.batch == 1 && self.sweep.is_whole() && self.matrices.k <= self.depth.into()
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn product(&self, scope: &Scope, dot: NodeId, addition: Option<NodeId>) -> Step {
+        let graph = scope.graph;
+        let node = graph.node(dot);
+        let mma = mma_of(graph, node, self.target).expect("it is a product of real numbers");
+        let matrices = Matrices::of(graph, node);
+        let grid = self.sweeps.mma_grid(mma, matrices.sizes);
+        let plane = mma.k_per_plane();
+        let bytes_per_k = (grid.extents[0] + grid.extents[1]) * mma.operand_bytes();
+        let depth = match matrices.k.next_multiple_of(plane.into()) {
+            whole if whole * u64::from(bytes_per_k) <= (self.target.lds_bytes - RESERVED_LDS).into() => whole as u32,
+            _ => (PART_BYTES / bytes_per_k / plane).max(1) * plane,
+        };
+        let shape = graph.shape(node.results[0]);
+        let rows = matrices.dims[0][0].len()..matrices.dims[0][0].len() + matrices.dims[0][1].len();
+        let sweep = Sweep {
+            shape: shape.into(),
+            dims: [varying(shape, rows.clone()), varying(shape, rows.end..shape.len())],
+            layout: grid.layout(),
+        };
+
+        let result = graph.node(addition.unwrap_or(dot)).results[0];
+        let addend = addition.and_then(|id| graph.node(id).operands.iter().copied().find(|&x| x != node.results[0]));
+        let unplanned = |side: usize| Factor {
+            value: node.operands[side],
+            staging: Staging::Registers(sweep.clone()),
+            timing: Timing::Now,
+            reads: Uses::default(),
+        };
+        let mut product = Product { mma, grid, depth, factors: [0, 1].map(unplanned), matrices, addend, sweep };
+        let mut step = Step { node: dot, action: Action::Compute, kept: Vec::new(), uses: Uses::default() };
+        for side in 0..2 {
+            product.factors[side] = self.factor(scope, &product, side);
+            step.uses.add(&product.factors[side].reads);
+        }
+        let own = (product.matrices.batch == 1).then_some(&product.sweep);
+        if let Some(addend) = addend {
+            let mut found = Reads::default();
+            let mut at = product.sweep.coordinates(&symbols(product.sweep.extents()));
+            product.matrices.place_in_batch(&mut at, shape, &found.unknown(product.matrices.batch));
+            found.follow(scope, addend, &at);
+            self.note(&found, own, &mut step.uses);
+        }
+        self.keep(scope, result, own, &mut step);
+        step.action = Action::Product(product.into());
+        step
+    }
+
+    fn factor(&self, scope: &Scope, product: &Product, side: usize) -> Factor {
+        let Product { mma, grid, ref matrices, .. } = *product;
+        let value = product.factors[side].value;
+        let mut found = Reads::default();
+        let [row, column] = symbols([matrices.sizes[side], matrices.k]);
+        let matrix = found.unknown(matrices.batch);
+        found.follow(scope, value, &matrices.coordinates(side, [&matrix, &row, &column]));
+        let load = |source| {
+            TileLoad::new(self.target, mma, source, product.tile(side), self.sweeps.threads, grid.interleave[side])
+        };
+
+        let sweep = self.sweeps.natural(scope.graph.shape(value));
+        let ([rows, k], [height, depth]) = (matrices.axes(side), product.tile(side));
+        let orientation = [(false, [rows.clone(), k.clone()], [height, depth]), (true, [k, rows], [depth, height])]
+            .into_iter()
+            .find(|(_, dims, shape)| sweep.dims == *dims && sweep.layout.shape() == *shape);
+        let is_at_hand = found.slots.iter().any(|(slot, _)| self.sweep_of(*slot).extents() != [1, 1]);
+        let mut reads = Uses::default();
+        let staging = match orientation.filter(|_| is_at_hand && product.is_single()) {
+            None => {
+                self.note(&found, None, &mut reads);
+                let source = self.source(&found, [&row, &column], scope.graph.dtype(value) == mma.operand);
+                Staging::Filled(load(source))
+            }
+            Some((is_transposed, ..)) => {
+                self.read(scope, &[value], &sweep, &mut reads);
+                let is_ready = side == 0
+                    && !is_transposed
+                    && mma.atom.is_matrix_unit()
+                    && sweep.layout.registers_for(&grid.lhs_layout(storage(mma.operand).0, depth)).is_some();
+                let axis = if is_transposed { Axis::Row } else { Axis::Column };
+                let load = load(OperandSource { contiguity: Contiguity { axis, run: 1 }, is_plain: true });
+                if is_ready { Staging::Registers(sweep) } else { Staging::Stored { sweep, is_transposed, load } }
+            }
+        };
+        Factor { value, staging, timing: Timing::Now, reads }
+    }
+
+    /// How an operand lies in memory, if the first input that it is loaded from runs along the load's last dimension.
+    fn source(&self, found: &Reads, axes: [&Index; 2], has_own_type: bool) -> OperandSource {
+        let along = |(memory, position, length): &(usize, Index, u64)| {
+            let is_step = |axis: &Axis| {
+                let own = axes[*axis as usize].terms().first();
+                own.is_some_and(|own: &(Atom, i64)| position.terms().contains(own))
+            };
+            let memory = &self.memories[*memory];
+            let contiguity = Contiguity::along(Axis::BOTH.into_iter().find(is_step)?, length | memory.shape.last()?);
+            let has_chunks = u64::from(contiguity.run) * memory.dtype.bytes() >= CHUNK_BYTES.into();
+            Some(OperandSource { contiguity, is_plain: has_chunks && has_own_type && !found.is_computed })
+        };
+        found.loads.iter().find_map(along).unwrap_or(OperandSource { contiguity: Contiguity::NONE, is_plain: false })
+    }
+
+    /// Decides which operands of a counted loop's products are loaded before it or ahead, and gives the stages of those.
+    /// The slots from `first_slot` on change as it runs.
+    pub(super) fn pipeline(&self, body: &mut Block, first_slot: usize, counter: usize) -> u32 {
+        let mut has_pipeline = false;
+        body.each_step(&mut |step| has_pipeline |= matches!(&step.action, Action::Loop(inner) if inner.stages > 0));
+        if has_pipeline {
+            return 0;
+        }
+        let threads = self.sweeps.threads;
+        let mut staged = 0;
+        for product in products(body).filter(|product| product.is_single()) {
+            for side in 0..2 {
+                let Staging::Filled(load) = product.factors[side].staging else { continue };
+                let mut changing = product.factors[side].reads.reads.range(Place::Slot(first_slot)..);
+                let bytes = if load.is_direct { 0 } else { product.tile_bytes(side) / threads };
+                product.factors[side].timing = match (changing.next(), changing.next()) {
+                    (None, _) => Timing::Once,
+                    (Some(&only), None) if only == Place::Slot(counter) && staged + bytes <= MAX_STAGED_BYTES => {
+                        staged += bytes;
+                        Timing::Ahead
+                    }
+                    _ => Timing::Now,
+                };
+            }
+            self.hold_left_operand(product);
+        }
+        let budget = self.target.lds_bytes - RESERVED_LDS;
+        let most = self.grid.stages.unwrap_or(if staged == 0 { DIRECT_STAGES } else { STAGED_STAGES });
+        let most = most.min(if staged == 0 { 2 * DIRECT_STAGES } else { STAGED_STAGES });
+        if let Some(stages) = (1..=most).rev().find(|&stages| lds_bytes(body, stages) <= budget) {
+            let is_early = |product: &mut Product| product.factors.iter().any(|factor| factor.timing != Timing::Now);
+            return if products(body).any(is_early) { stages } else { 0 };
+        }
+        products(body).flat_map(|product| &mut product.factors).for_each(|factor| factor.timing = Timing::Now);
+        0
+    }
+
+    /// A left operand that never changes stays in registers, if no two waves would hold the same.
+    fn hold_left_operand(&self, product: &mut Product) {
+        let Product { mma, grid, depth, .. } = *product;
+        let bytes = product.tile_bytes(0) / self.sweeps.threads;
+        if product.factors[0].timing == Timing::Once
+            && mma.atom.is_matrix_unit()
+            && grid.waves[1] == 1
+            && bytes <= MAX_HELD_BYTES
+        {
+            let layout = grid.lhs_layout(storage(mma.operand).0, depth);
+            let sweep = Sweep { shape: product.matrices.shapes[0].clone(), dims: product.matrices.axes(0), layout };
+            product.factors[0].staging = Staging::Registers(sweep);
+        }
+    }
+}
+
+fn products(block: &mut Block) -> impl Iterator<Item = &mut Product> {
+    block
+        .steps
+        .iter_mut()
+        .filter_map(|step| if let Action::Product(product) = &mut step.action { Some(&mut **product) } else { None })
+}
+
+/// The most LDS that a block's products take at once, if it is the body of a loop with this many stages.
+pub fn lds_bytes(block: &Block, stages: u32) -> u32 {
+    let (mut lasting, mut passing) = (0, 0);
+    for step in &block.steps {
+        passing = passing.max(match &step.action {
+            Action::Product(product) => {
+                lasting += product.lds_bytes(Timing::Once) + stages * product.lds_bytes(Timing::Ahead);
+                product.lds_bytes(Timing::Now)
+            }
+            Action::Loop(inner) => lds_bytes(&inner.body, inner.stages).max(lds_bytes(&inner.condition, 0)),
+            Action::Branch(branches) => branches.iter().map(|branch| lds_bytes(&branch.block, 0)).max().unwrap_or(0),
+            _ => 0,
+        });
+    }
+    lasting + passing
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { grid: MmaGrid { extents: [m, n], waves, atom, .. }, depth, .. } = self;
+        let [a, b] = [0, 1].map(|side| {
+            let how = match &self.factors[side].staging {
+                Staging::Filled(load) => load.describe([["m", "k"], ["n", "k"]][side]),
+                Staging::Stored { .. } => "stored".into(),
+                Staging::Registers(_) => "registers".into(),
+            };
+            how + match self.factors[side].timing {
+                Timing::Now => "",
+                Timing::Once => ":once",
+                Timing::Ahead => ":ahead",
+            }
+        });
+        write!(f, "tile={m}x{n}x{depth} waves={}x{} atom={atom} loads={a},{b}", waves[0], waves[1])
+    }
+}
