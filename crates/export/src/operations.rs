@@ -101,6 +101,7 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
         | Op::Sink => {
             return custom(String::new());
         }
+        Op::Transfer(transfer) => return custom(format!("{transfer:?}")),
         Op::Parameter(_) | Op::DeviceIndex | Op::Exchange(_) => return custom(String::new()),
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Convert | Op::Bitcast | Op::Reshape => String::new(),
         Op::DynamicUpdateSlice | Op::While { .. } | Op::Case { .. } | Op::Barrier | Op::AfterAll => String::new(),

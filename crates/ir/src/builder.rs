@@ -50,7 +50,7 @@ impl Builder {
         drop(operand_types);
         let Self { graph, known, location, .. } = self;
         // Comparing loops and branches would cost as much as their size at each level of nesting.
-        let shareable = !op.takes_tokens() && !matches!(op, Op::Exchange(_));
+        let shareable = !op.takes_tokens() && !matches!(op, Op::Exchange(_) | Op::Transfer(_));
         let twins = shareable.then(|| known.entry(FxBuildHasher.hash_one((&op, operands, &types))).or_default());
         let same = |node: &&Node| {
             node.op == op && *node.operands == *operands && node.results.iter().map(|&v| graph.ty(v)).eq(&types)

@@ -102,6 +102,7 @@ impl Op {
             Op::While { .. } => "while",
             Op::Case { .. } => "case",
             Op::Barrier => "optimization_barrier",
+            Op::Transfer(_) => "transfer",
             Op::Sink => "dce_sink",
             Op::AfterAll => "after_all",
             Op::Send { .. } => "send",

@@ -143,6 +143,8 @@ pub enum Op {
     },
     /// Returns its operands; nothing is shared, folded or fused across it.
     Barrier,
+    /// Moves an array between the device's memory and the host's. No two are shared.
+    Transfer(Transfer),
     /// Gives nothing, and has its operand computed although nothing may read it.
     Sink,
     /// A token that comes after all of its operands.
@@ -341,6 +343,17 @@ pub enum Linalg {
 pub enum RngAlgorithm {
     ThreeFry,
     Philox,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transfer {
+    /// Returns its operand, in this memory.
+    To(crate::MemoryKind),
+    /// `(array)` to a run of its elements, on the device. In iteration `i` of the loop whose body this is in, the run begins
+    /// at element `first + i * step`. Only the compiler makes it.
+    Load { first: u64, step: i64 },
+    /// `(array, part)` to the array with the part written over such a run. Only the compiler makes it.
+    Store { first: u64, step: i64 },
 }
 
 /// Data movement between devices, which are named by their [`Op::DeviceIndex`].

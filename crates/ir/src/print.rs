@@ -168,6 +168,7 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Linalg(Linalg::LowerSolve { unit_diagonal }) => format!("unit_diagonal={unit_diagonal}"),
         Op::RngBits(algorithm) => format!("{algorithm:?}"),
         Op::Send { channel } | Op::Receive { channel } => format!("channel={channel}"),
+        Op::Transfer(transfer) => format!("{transfer:?}"),
         Op::Exchange(exchange) => format!("{exchange:?}"),
         _ => return None,
     })

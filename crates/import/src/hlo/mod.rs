@@ -162,6 +162,7 @@ impl Reader<'_> {
             regions.reverse();
         }
         attributes.extend(sharding(instruction));
+        attributes.extend(frontend_attributes(instruction));
         let result = self.types.define(ty)?;
         operations.push(Operation {
             regions,
@@ -198,6 +199,12 @@ impl Reader<'_> {
         let source = source.map(|(file, line)| location::file(file, line.unsigned_abs().into())).unwrap_or_default();
         location::named(if metadata.op_name.is_empty() { &instruction.name } else { &metadata.op_name }, source)
     }
+}
+
+fn frontend_attributes(instruction: &Instruction) -> Option<(&'static str, Attribute)> {
+    let entries = instruction.frontend_attributes.as_ref()?.entries.iter();
+    let dictionary = entries.map(|entry| (&*entry.key, Attribute::text(&entry.value))).collect();
+    Some(("mhlo.frontend_attributes", Attribute::Dictionary(dictionary)))
 }
 
 fn sharding(instruction: &Instruction) -> Option<(&'static str, Attribute)> {

@@ -74,6 +74,7 @@ messages! {
         60 is_stable: bool = bool,
         62 cholesky: Option<Cholesky> = message optional,
         63 comparison_direction: String = string,
+        68 frontend_attributes: Option<FrontendAttributes> = message optional,
         69 unique_indices: bool = bool,
         70 rng_algorithm: i32 = int32,
         71 use_global_device_ids: bool = bool,
@@ -95,6 +96,8 @@ messages! {
         5 layout: Option<Layout> = message optional,
         6 is_dynamic: Vec<bool> = bool repeated,
     }
+    FrontendAttributes { 1 entries: Vec<Pairing> = message repeated }
+    Pairing { 1 key: String = string, 2 value: String = string }
     Layout { 1 minor_to_major: Vec<i64> = int64 repeated }
     Metadata {
         2 op_name: String = string,

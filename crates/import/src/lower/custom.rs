@@ -2,7 +2,7 @@
 
 use ir::{Builder, DType, Direction, Graph, Linalg, Op, Spmd, UnaryOp, Value, Values};
 
-use super::{Lowering, Site, linalg, movement, one};
+use super::{Lowering, Site, linalg, movement, one, placement};
 use crate::error::{Error, Result, ensure};
 use crate::syntax::Attribute;
 
@@ -10,8 +10,9 @@ impl<'a> Lowering<'a> {
     pub(super) fn custom_call(&mut self, site: &Site<'a>) -> Result<Values> {
         match site.attributes.text("call_target_name")? {
             // Hints that change no value. The annotation of `Sharding` is read as that of any other operation.
-            "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => {
-                Ok(site.operands.clone())
+            "Sharding" | "LayoutConstraint" => Ok(site.operands.clone()),
+            target @ ("annotate_device_placement" | "MoveToHost" | "MoveToDevice") => {
+                placement::transfer(&mut self.builder, site, target)
             }
             "InspectSharding" => Ok(site.operands.iter().copied().take(site.types.len()).collect()),
             "TileIndices" => self.emit(Op::Spmd(Spmd::TileIndices.into()), site),

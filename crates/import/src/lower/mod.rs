@@ -13,6 +13,7 @@ mod gspmd;
 mod linalg;
 mod movement;
 mod normalization;
+mod placement;
 mod products;
 mod ragged;
 mod random;

@@ -65,7 +65,7 @@ impl Interpreter {
                 let branch = branches.get(operands[0].bits(0) as usize).or(branches.last())?;
                 return self.graph(branch, &owned(&operands[1..]));
             }
-            Op::Barrier => return Some(owned(operands)),
+            Op::Barrier | Op::Transfer(crate::Transfer::To(_)) => return Some(owned(operands)),
             _ if !op.takes_tokens() && types.iter().all(|ty| ty.elements() == 0) => {
                 return Some(types.iter().map(|ty| Literal::splat(ty.clone(), 0)).collect());
             }

@@ -13,7 +13,7 @@ use smallvec::{SmallVec, smallvec};
 
 pub use self::spmd::check_sharding;
 use crate::names::joined;
-use crate::{DType, Exchange, Graph, Location, Op, Shape, TensorType};
+use crate::{DType, Exchange, Graph, Location, Op, Shape, TensorType, Transfer};
 
 /// The most dimensions of an array.
 pub const MAX_RANK: usize = 64;
@@ -157,6 +157,9 @@ impl<'a> Signature<'a> {
             Op::While { condition, body } => return self.repeat(condition, body),
             Op::Case { branches } => return self.case(branches),
             Op::Barrier => return Ok(owned(self.operands)),
+            Op::Transfer(Transfer::To(_)) => self.alike::<1>()?.clone(),
+            Op::Transfer(Transfer::Load { .. }) => self.alike::<1>()?.with_shape(&self.stated(0)?.shape),
+            Op::Transfer(Transfer::Store { .. }) => self.exactly::<2>()?[0].clone(),
             Op::Sink => return self.exactly::<1>().map(|_| Types::new()),
             Op::AfterAll => token,
             Op::Send { .. } => {
