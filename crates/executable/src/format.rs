@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use crate::{Error, Executable, MAX_NESTING, Schedule, Signature, Source, Variant, bundle};
 
 /// The version that this release writes. It reads every version up to this one.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 const TRAILER_MAGIC: &[u8] = b"PJRTROCM";
 
@@ -63,9 +63,13 @@ impl Executable {
 
     /// A hash of what it computes. The source and the options are left out, since they differ between the processes that
     /// compile one program: the first holds the paths and lines of its callers, and the second has maps in no fixed order.
+    /// So is the list of the largest arrays, which has such lines too.
     pub fn fingerprint(&self) -> u128 {
-        let variants =
-            self.variants.iter().map(|it| (&it.target, xxh3_128(&it.code_object).to_le_bytes(), &it.schedule));
+        let variants = self.variants.iter().map(|Variant { target, code_object, schedule }| {
+            let Schedule { kernels, constants, temporary_bytes, host_bytes, spill_bytes, steps, .. } = schedule;
+            let hashes = [code_object, constants].map(|bytes| xxh3_128(bytes).to_le_bytes());
+            (target, hashes, kernels, [temporary_bytes, host_bytes, spill_bytes], steps)
+        });
         let parts = (&self.signature, Vec::from_iter(variants));
         xxh3_128(&rmp_serde::to_vec(&parts).expect("plain data can be written to memory"))
     }

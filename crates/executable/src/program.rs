@@ -26,28 +26,14 @@ impl Executable {
         let schedule = &variant.schedule;
         let mut total = MemoryUse {
             temporaries: schedule.temporary_bytes,
+            host_temporaries: schedule.host_bytes + schedule.spill_bytes,
             code: (variant.code_object.len() + schedule.constants.len()) as u64,
-            ..MemoryUse::default()
+            ..self.signature.memory_use()
         };
-        for Parameter { array, .. } in &self.signature.parameters {
-            match array.memory {
-                MemoryKind::Device => total.arguments += array.ty.bytes(),
-                MemoryKind::PinnedHost => total.host_arguments += array.ty.bytes(),
-            }
-        }
-        for Output { array, alias } in &self.signature.results {
-            let bytes = array.ty.bytes();
-            let aliased = if alias.is_some() { bytes } else { 0 };
-            match array.memory {
-                MemoryKind::Device => {
-                    total.results += bytes;
-                    total.aliased += aliased;
-                }
-                // Kernels write device memory only, from which such a result is copied.
-                MemoryKind::PinnedHost => {
-                    total.host_results += bytes;
-                    total.temporaries += bytes;
-                }
+        for (number, Output { array, .. }) in self.signature.results.iter().enumerate() {
+            // Such a result is written in device memory, and copied from there.
+            if array.memory == MemoryKind::PinnedHost && !schedule.is_pinnable(number) {
+                total.temporaries += array.ty.bytes();
             }
         }
         total
@@ -73,6 +59,15 @@ pub struct MemoryUse {
     pub code: u64,
     pub host_arguments: u64,
     pub host_results: u64,
+    pub host_aliased: u64,
+    pub host_temporaries: u64,
+}
+
+impl MemoryUse {
+    /// What a run holds on the device, beside the code.
+    pub fn on_device(&self) -> u64 {
+        (self.arguments.saturating_add(self.results) - self.aliased).saturating_add(self.temporaries)
+    }
 }
 
 /// What all variants of a program have in common.
@@ -89,6 +84,27 @@ impl Signature {
     /// The number of devices that one run takes.
     pub fn devices(&self) -> usize {
         self.replicas as usize * self.partitions as usize
+    }
+
+    /// That of the arguments and the results.
+    pub fn memory_use(&self) -> MemoryUse {
+        let mut total = MemoryUse::default();
+        for Parameter { array, .. } in &self.parameters {
+            let sum = match array.memory {
+                MemoryKind::Device => &mut total.arguments,
+                MemoryKind::PinnedHost => &mut total.host_arguments,
+            };
+            *sum = sum.saturating_add(array.ty.bytes());
+        }
+        for Output { array, alias } in &self.results {
+            let (results, aliased) = match array.memory {
+                MemoryKind::Device => (&mut total.results, &mut total.aliased),
+                MemoryKind::PinnedHost => (&mut total.host_results, &mut total.host_aliased),
+            };
+            *results = results.saturating_add(array.ty.bytes());
+            *aliased = aliased.saturating_add(if alias.is_some() { array.ty.bytes() } else { 0 });
+        }
+        total
     }
 }
 

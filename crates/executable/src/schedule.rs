@@ -1,5 +1,6 @@
 //! The steps that one device takes to run a program.
 
+use std::ops::Range;
 use std::slice::from_ref;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,37 @@ pub struct Schedule {
     /// The size of [`Base::Temporaries`].
     pub temporary_bytes: u64,
     pub steps: Vec<Step>,
+    /// The size of [`Base::Host`].
+    #[serde(default)]
+    pub host_bytes: u64,
+    /// The size of [`Base::Spill`].
+    #[serde(default)]
+    pub spill_bytes: u64,
+    /// For each result, whether the steps work with it in pinned host memory too. Atomics do not.
+    #[serde(default)]
+    pub pinnable_results: Vec<bool>,
+    /// Present if values are computed again or spilled, so as to stay within this.
+    #[serde(default)]
+    pub fitted_to: Option<MemoryLimit>,
+    /// Those that hold the most device memory when the most is in use, for the error of a run that finds too little.
+    #[serde(default)]
+    pub largest_arrays: Vec<NamedArray>,
+}
+
+/// The memory that a program may take on one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MemoryLimit {
+    /// For its arguments, results, constants and temporaries.
+    pub device_bytes: u64,
+    /// Whether pinned host memory may stand in for more.
+    pub may_spill: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedArray {
+    pub bytes: u64,
+    /// Its type, and where it comes from.
+    pub description: String,
 }
 
 /// An entry point of the code object. Its arguments are all pointers, and its LDS is static.
@@ -46,6 +78,10 @@ pub enum Base {
     Temporaries,
     /// Four bytes that hold `replica * partitions + partition`. Never written.
     DeviceIndex,
+    /// Temporaries that the program has asked to have in pinned host memory.
+    Host,
+    /// Temporaries in pinned host memory for which the device has no room.
+    Spill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -68,11 +104,20 @@ pub enum Step {
     },
     /// The slices have one size and do not overlap.
     Copy { from: Slice, to: Slice },
+    /// A copy to or from pinned host memory.
+    Transfer {
+        from: Slice,
+        to: Slice,
+        /// Only in a step that stands directly in a `Repeat`.
+        sweep: Option<Sweep>,
+        /// With a ticket it runs beside the kernels, and its slices are in use until the `Done` that has the same.
+        ticket: Option<u32>,
+    },
     /// A counted loop, which never waits for the device.
     Repeat { count: u64, body: Vec<Step> },
     /// Runs `condition`, then `body` if the byte at `predicate` is not zero, until it is.
     While { condition: Vec<Step>, predicate: Slice, body: Vec<Step> },
-    /// Runs the branch that the `i32` at `index` names, or the last one if it names none.
+    /// Runs the branch that the `i32` or the single byte at `index` names, or the last one if it names none.
     Case { index: Slice, branches: Vec<Vec<Step>> },
     /// Hands bytes to the host's callback for the channel.
     Send { channel: i64, from: Slice },
@@ -89,8 +134,29 @@ pub enum Step {
         #[serde(default)]
         ticket: Option<u32>,
     },
-    /// Later steps wait for an exchange that an earlier step of the same list has started.
+    /// Later steps wait for an exchange or a transfer that an earlier step of the same list has started.
     Done { ticket: u32 },
+}
+
+/// How a transfer goes through an array as its loop runs. Its slices are those of the first of `iterations`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sweep {
+    /// In the others it copies nothing.
+    pub iterations: Range<u64>,
+    /// The bytes by which its source and its destination move on with each.
+    pub strides: [i64; 2],
+}
+
+impl Sweep {
+    /// The source and the destination in one iteration, unless that copies nothing or an offset overflows.
+    pub fn at(&self, iteration: u64, [from, to]: [Slice; 2]) -> Option<[Slice; 2]> {
+        let steps = self.iterations.contains(&iteration).then(|| iteration - self.iterations.start)?;
+        let moved = |slice: Slice, stride: i64| {
+            let offset = slice.offset.checked_add_signed(stride.checked_mul(steps.try_into().ok()?)?)?;
+            Some(Slice { offset, ..slice })
+        };
+        Some([moved(from, self.strides[0])?, moved(to, self.strides[1])?])
+    }
 }
 
 /// What an exchange needs to be carried out by the devices themselves.
@@ -141,11 +207,16 @@ impl Step {
 }
 
 impl Schedule {
+    pub fn is_pinnable(&self, result: usize) -> bool {
+        self.pinnable_results.get(result) == Some(&true)
+    }
+
     pub fn reads_device_index(&self) -> bool {
         self.any(|step| {
             let read = match step {
                 Step::Launch { arguments, .. } => arguments.as_slice(),
-                Step::Copy { from, .. } | Step::Send { from, .. } | Step::Exchange { from, .. } => from_ref(from),
+                Step::Copy { from, .. } | Step::Transfer { from, .. } => from_ref(from),
+                Step::Send { from, .. } | Step::Exchange { from, .. } => from_ref(from),
                 Step::While { predicate: slice, .. } | Step::Case { index: slice, .. } => from_ref(slice),
                 Step::Repeat { .. } | Step::Receive { .. } | Step::Done { .. } => &[],
             };

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use crate::{Base, Exchange, Schedule, Slice, Step};
+use crate::{Base, Exchange, Schedule, Slice, Step, Sweep};
 
 impl Display for Base {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
@@ -12,6 +12,8 @@ impl Display for Base {
             Base::Constants => f.write_str("const"),
             Base::Temporaries => f.write_str("temp"),
             Base::DeviceIndex => f.write_str("device_index"),
+            Base::Host => f.write_str("host"),
+            Base::Spill => f.write_str("spill"),
         }
     }
 }
@@ -27,8 +29,10 @@ impl Display for Schedule {
         if !self.constants.is_empty() {
             writeln!(f, "constants: {} bytes", self.constants.len())?;
         }
-        if self.temporary_bytes > 0 {
-            writeln!(f, "temporaries: {} bytes", self.temporary_bytes)?;
+        for (kind, bytes) in [("", self.temporary_bytes), ("host ", self.host_bytes), ("spilled ", self.spill_bytes)] {
+            if bytes > 0 {
+                writeln!(f, "{kind}temporaries: {bytes} bytes")?;
+            }
         }
         self.write_steps(f, &self.steps, "")
     }
@@ -58,6 +62,16 @@ impl Schedule {
                 if label.is_empty() { Ok(()) } else { write!(f, "  // {}", label.escape_debug()) }
             }
             Step::Copy { from, to } => write!(f, "copy {from} -> {to}"),
+            Step::Transfer { from, to, sweep, ticket } => {
+                if let Some(ticket) = ticket {
+                    write!(f, "start #{ticket} ")?;
+                }
+                write!(f, "transfer {from} -> {to}")?;
+                match sweep {
+                    Some(Sweep { iterations, strides }) => write!(f, ", in iterations {iterations:?} by {strides:?}"),
+                    None => Ok(()),
+                }
+            }
             Step::Repeat { count, body } => {
                 write!(f, "repeat {count} ")?;
                 self.write_block(f, body, indent)

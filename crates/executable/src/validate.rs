@@ -6,7 +6,8 @@
 //! - Launches name a kernel, and keep within HIP's limits.
 //! - Exchanges name devices of the run, and their slices have the sizes that their groups imply.
 //! - A sum has its kernel and its scratch, and rows that keep their alignment.
-//! - An exchange that is started is done in the same list of steps, and no other has its ticket meanwhile.
+//! - A transfer that sweeps stands directly in a counted loop, and stays within its bases.
+//! - An exchange or a transfer that is started is done in the same list of steps, and no other has its ticket meanwhile.
 //! - The headers of a code object point within it.
 
 use std::collections::HashSet;
@@ -109,7 +110,8 @@ fn is_permutation(numbers: impl Iterator<Item = usize>, count: usize) -> bool {
 
 fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
     let Variant { code_object, schedule, .. } = variant;
-    require!(schedule.temporary_bytes <= MAX_BYTES, "the temporaries are too large");
+    let temporaries = [schedule.temporary_bytes, schedule.host_bytes, schedule.spill_bytes];
+    require!(temporaries.iter().all(|&bytes| bytes <= MAX_BYTES), "the temporaries are too large");
     require!(schedule.kernels.is_empty() || !code_object.is_empty(), "the code object is missing");
     // Anything but an ELF file is for HIP to refuse.
     if code_object.starts_with(&object::elf::ELFMAG) {
@@ -120,7 +122,7 @@ fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
         require!((1..=MAX_THREADS).contains(&kernel.threads), "{} has {} threads", kernel.symbol, kernel.threads);
     }
     let aliased = signature.results.iter().filter_map(|result| result.alias).collect();
-    Steps { signature, schedule, aliased }.check(&schedule.steps, 0, &mut HashSet::new())
+    Steps { signature, schedule, aliased }.check(&schedule.steps, None, 0, &mut HashSet::new())
 }
 
 fn is_whole_elf(image: &[u8]) -> Option<()> {
@@ -141,23 +143,28 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// `tickets` are those of the exchanges that are under way.
-    fn check(&self, steps: &[Step], depth: usize, tickets: &mut HashSet<u32>) -> Verdict {
+    /// `parent` is the step that holds them, and `tickets` are those of the exchanges and transfers that are under way.
+    fn check(&self, steps: &[Step], parent: Option<&Step>, depth: usize, tickets: &mut HashSet<u32>) -> Verdict {
         require!(depth <= MAX_NESTING, "loops and branches nest more than {MAX_NESTING} deep");
         let mut started = HashSet::new();
         for step in steps {
             self.check_step(step)?;
+            let sweeps = matches!(step, Step::Transfer { sweep: Some(_), .. });
+            require!(
+                !sweeps || matches!(parent, Some(Step::Repeat { .. })),
+                "a transfer sweeps outside a counted loop"
+            );
             match *step {
-                Step::Exchange { ticket: Some(ticket), .. } => {
-                    require!(tickets.insert(ticket) && started.insert(ticket), "exchange #{ticket} is started twice");
+                Step::Exchange { ticket: Some(ticket), .. } | Step::Transfer { ticket: Some(ticket), .. } => {
+                    require!(tickets.insert(ticket) && started.insert(ticket), "#{ticket} is started twice");
                 }
                 Step::Done { ticket } => {
-                    require!(started.remove(&ticket) && tickets.remove(&ticket), "exchange #{ticket} is not started");
+                    require!(started.remove(&ticket) && tickets.remove(&ticket), "#{ticket} is not started");
                 }
-                _ => step.nested().try_for_each(|steps| self.check(steps, depth + 1, tickets))?,
+                _ => step.nested().try_for_each(|steps| self.check(steps, Some(step), depth + 1, tickets))?,
             }
         }
-        require!(started.is_empty(), "an exchange is started and never done");
+        require!(started.is_empty(), "an exchange or a transfer is started and never done");
         Ok(())
     }
 
@@ -180,13 +187,25 @@ impl Steps<'_> {
                 require!(from.size == to.size, "a copy has the sizes {} and {}", from.size, to.size);
                 self.movable(from, to)
             }
+            Step::Transfer { from, to, sweep, .. } => {
+                require!(from.size == to.size, "a transfer has the sizes {} and {}", from.size, to.size);
+                self.movable(from, to)?;
+                let Some(sweep) = sweep else { return Ok(()) };
+                let last = sweep.at(sweep.iterations.end.wrapping_sub(1), [*from, *to]);
+                let [from, to] =
+                    last.ok_or_else(|| format!("a transfer from {from} to {to} cannot go by {sweep:?}"))?;
+                self.movable(&from, &to)
+            }
             Step::Repeat { .. } | Step::Done { .. } => Ok(()),
             Step::While { predicate, .. } => {
                 require!(predicate.size >= 1, "a loop has an empty predicate");
                 self.readable(predicate)
             }
             Step::Case { index, branches } => {
-                require!(index.size >= 4 && !branches.is_empty(), "a case lacks its index or its branches");
+                require!(
+                    matches!(index.size, 1 | 4..) && !branches.is_empty(),
+                    "a case lacks its index or its branches"
+                );
                 self.readable(index)
             }
             Step::Send { from, .. } => self.readable(from),
@@ -275,6 +294,8 @@ impl Steps<'_> {
             Base::Constants => Some(self.schedule.constants.len() as u64),
             Base::Temporaries => Some(self.schedule.temporary_bytes),
             Base::DeviceIndex => Some(4),
+            Base::Host => Some(self.schedule.host_bytes),
+            Base::Spill => Some(self.schedule.spill_bytes),
         };
         let capacity = capacity.ok_or_else(|| format!("{:?} is missing or taken over by a result", slice.base))?;
         let fits = slice.offset.checked_add(slice.size).is_some_and(|end| end <= capacity);
@@ -283,7 +304,8 @@ impl Steps<'_> {
     }
 
     fn writable(&self, slice: &Slice) -> Verdict {
-        require!(matches!(slice.base, Base::Result(_) | Base::Temporaries), "{:?} is written", slice.base);
+        let is_writable = matches!(slice.base, Base::Result(_) | Base::Temporaries | Base::Host | Base::Spill);
+        require!(is_writable, "{:?} is written", slice.base);
         self.readable(slice)
     }
 

@@ -28,6 +28,34 @@ fn sum(scratch: Slice, ticket: Option<u32>) -> Step {
     }
 }
 
+/// Uses what format version 3 adds. The fixture holds it, so it must not change.
+fn sample_3() -> Executable {
+    let mut executable = sample_2();
+    let sweep = Some(Sweep { iterations: 1..4, strides: [0, -32] });
+    let to = slice(Base::Host, 64, 32);
+    let store = Step::Transfer { from: slice(Base::Temporaries, 0, 32), to, sweep, ticket: Some(0) };
+    let steps = vec![
+        Step::Repeat { count: 4, body: vec![store, Step::Done { ticket: 0 }] },
+        Step::Transfer {
+            from: slice(Base::Spill, 0, 32),
+            to: slice(Base::Result(0), 0, 32),
+            sweep: None,
+            ticket: None,
+        },
+        Step::Case { index: slice(Base::Temporaries, 64, 1), branches: vec![vec![]] },
+    ];
+    executable.variants[0].schedule = Schedule {
+        steps,
+        host_bytes: 96,
+        spill_bytes: 32,
+        pinnable_results: vec![true],
+        fitted_to: Some(MemoryLimit { device_bytes: 4096, may_spill: true }),
+        largest_arrays: vec![NamedArray { bytes: 32, description: "f32[2,4]".into() }],
+        ..executable.variants[0].schedule.clone()
+    };
+    executable
+}
+
 /// Uses what format version 2 adds. The fixture holds it, so it must not change.
 fn sample_2() -> Executable {
     let mut executable = sample();
@@ -71,7 +99,7 @@ fn sample() -> Executable {
         exchange(Exchange::Permute { pairs: vec![(0, 1)] }, 32),
     ];
     let kernels = vec![Kernel { symbol: "add".into(), threads: 64 }];
-    let schedule = Schedule { kernels, constants: vec![1, 2, 3, 4], temporary_bytes: 80, steps };
+    let schedule = Schedule { kernels, constants: vec![1, 2, 3, 4], temporary_bytes: 80, steps, ..Default::default() };
     let variant = |target: &str| Variant {
         target: target.into(),
         code_object: format!("code for {target}").into_bytes(),
@@ -110,6 +138,25 @@ fn a_file_of_format_version_2_loads_and_prints() {
         "all_reduce result0[0:32] -> temp[0:32], groups [[0, 1]], of f32, through temp[32:48], {launch}, {launch}"
     );
     assert!(executable.variants[0].schedule.to_string().ends_with(&format!("start #7 {start}\ndone #7\n")));
+}
+
+#[test]
+fn a_file_of_format_version_3_loads_and_prints() {
+    let executable = Executable::from_bytes(include_bytes!("fixtures/version-3.bin")).unwrap();
+    assert_eq!(executable, sample_3());
+    let text = executable.variants[0].schedule.to_string();
+    assert!(text.contains("start #0 transfer temp[0:32] -> host[64:96], in iterations 1..4 by [0, -32]\n"), "{text}");
+}
+
+#[test]
+fn a_transfer_stays_within_its_memory_in_every_iteration() {
+    for (iterations, stride) in [(0..4, -32), (1..4, 32), (0..2, i64::MAX)] {
+        let mut executable = sample_3();
+        let Step::Repeat { body, .. } = &mut executable.variants[0].schedule.steps[0] else { panic!("no loop") };
+        let Step::Transfer { sweep, .. } = &mut body[0] else { panic!("no transfer") };
+        *sweep = Some(Sweep { iterations, strides: [0, stride] });
+        assert!(executable.validate().is_err(), "by {stride}");
+    }
 }
 
 #[test]
