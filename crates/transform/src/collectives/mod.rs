@@ -17,6 +17,8 @@ use crate::{Devices, Error, Result};
 
 /// Up to this many bytes, an all-reduce takes one exchange of whole arrays rather than two of parts.
 const GATHERED_BYTES: u64 = 512;
+/// Two devices move no more bytes that way, but need scratch for both arrays.
+const PAIR_BYTES: u64 = 16 << 20;
 
 /// The rows of a sum are padded to a multiple of this, so that a kernel can be given any of them as an array.
 const ROW_ALIGNMENT: u64 = 16;
@@ -220,7 +222,7 @@ fn all_reduce(b: &mut Builder, x: Value, combine: &Graph, groups: &Groups, size:
     let exact = combine.as_binary().is_some_and(|op| op != BinaryOp::Multiply || !ty.dtype.is_complex());
     let is_sum = is_plain_sum(combine, ty.dtype);
     let sum = |in_parts| Op::Exchange(Exchange::AllReduce { groups: groups.0.clone(), dtype: ty.dtype, in_parts });
-    if size == 1 || exact && (size == 2 || ty.bytes() <= GATHERED_BYTES) {
+    if size == 1 || exact && ty.bytes() <= if size == 2 { PAIR_BYTES } else { GATHERED_BYTES } {
         if is_sum && size > 1 && ty.bytes() > 0 {
             return Ok(b.infer(sum(false), &[x]));
         }

@@ -7,6 +7,11 @@ pub(super) fn tile(extent: u64, axes: &[Axis]) -> u64 {
     extent.div_ceil(Axis::count(axes))
 }
 
+/// How many different tiles there are.
+pub(super) fn parts(sharding: &Sharding) -> u64 {
+    sharding.dims.iter().map(Axis::count).product()
+}
+
 pub(super) fn local_type(ty: &TensorType, dims: &[Axes]) -> TensorType {
     ty.with_shape(&ty.shape.iter().zip(dims).map(|(&extent, axes)| tile(extent, axes)).collect::<Shape>())
 }

@@ -5,9 +5,13 @@ use std::ops::Range;
 
 use ir::{Axes, Axis, BinaryOp, Node, Op, Sharding, UnaryOp, Value, Values};
 
-use super::axes::{common_prefix, distributed, is_even, joined, prefix_where};
+use super::axes::{common_prefix, distributed, is_even, joined, parts, prefix_where, without};
 use super::factors::{Factor, Place, Role, factors};
 use super::local::Partitioner;
+use super::warnings::MIN_LARGE_BYTES;
+
+/// Products gather a factor, or sum whole results, as a matter of course. From this size that is worth a warning.
+const MIN_LARGE_FACTOR: u64 = 1 << 30;
 
 /// How an operation is to be cut.
 pub(super) struct Choice {
@@ -19,10 +23,14 @@ pub(super) struct Choice {
 /// Why a factor might be cut by some axes, the best reason first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
+    /// Indices address it in a table that is larger than all that is looked up or written.
+    LargeTable,
     /// It is summed over, and all the operands are cut so.
     SharedSum,
     ResultWants,
     OperandHas,
+    /// A large operand has them along a factor that cannot be cut. They come after any that this one has.
+    Displaced,
 }
 
 /// The operands and then the results, as a [`Place`] numbers them.
@@ -35,7 +43,7 @@ impl Partitioner<'_> {
         let (factors, terms) = (factors(self.graph, node), self.terms(node));
         let chosen = self.cut_factors(node, &factors, wanted, terms.as_ref().map_or(&[], |(held, _)| &held.unreduced));
         let mut shardings = self.shardings(node, &factors, &chosen);
-        self.report_gathering(node, &factors, &shardings);
+        self.report_gathering(node, &factors, &shardings, wanted);
         if let Some((held, operands)) = terms {
             for array in operands.chain(node.operands.len()..shardings.len()) {
                 (shardings[array].unreduced, shardings[array].reduction) = (held.unreduced.clone(), held.reduction);
@@ -79,7 +87,22 @@ impl Partitioner<'_> {
             let sharding = if array < operands { self.held(arrays[array])? } else { &wanted[array - operands] };
             Some(joined(self.graph.shape(arrays[array]), &sharding.dims, dims))
         };
+        let bytes = |array: usize| self.graph.ty(arrays[array]).bytes();
+        let has_large_table = match node.op {
+            Op::Gather { .. } => bytes(0) > bytes(2),
+            Op::Scatter { .. } => bytes(0) > bytes(operands - 1),
+            _ => false,
+        };
         let mut offers = Vec::new();
+        let uncut = factors.iter().filter(|factor| factor.role == Role::Whole).flat_map(|factor| &factor.places);
+        for place in uncut.filter(|place| place.array < operands && bytes(place.array) >= MIN_LARGE_BYTES) {
+            let takes = |factor: &Factor| {
+                factor.role == Role::Parallel && factor.places.iter().any(|own| own.array == place.array)
+            };
+            for number in (0..factors.len()).filter(|&number| takes(&factors[number])) {
+                offers.extend(axes_at(place).map(|axes| (Reason::Displaced, number, axes)));
+            }
+        }
         for (number, factor) in factors.iter().enumerate().filter(|(_, factor)| factor.role != Role::Whole) {
             if matches!(factor.role, Role::Reduced | Role::Swept) {
                 let held = factor.places.iter().filter_map(axes_at);
@@ -87,7 +110,11 @@ impl Partitioner<'_> {
                 offers.extend(shared.map(|axes| (Reason::SharedSum, number, axes)));
             }
             for place in &factor.places {
-                let reason = if place.array < operands { Reason::OperandHas } else { Reason::ResultWants };
+                let reason = match place.array < operands {
+                    _ if has_large_table && factor.role == Role::Addressed => Reason::LargeTable,
+                    true => Reason::OperandHas,
+                    false => Reason::ResultWants,
+                };
                 if reason == Reason::ResultWants || factor.role != Role::Shifted {
                     offers.extend(axes_at(place).map(|axes| (reason, number, axes)));
                 }
@@ -101,13 +128,19 @@ impl Partitioner<'_> {
     fn cut_factors(&self, node: &Node, factors: &[Factor], wanted: &[Sharding], taken: &[Axis]) -> Vec<Axes> {
         let arrays = arrays(node);
         let (mut chosen, mut used) = (vec![Axes::new(); factors.len()], [self.mesh.manual, taken].concat());
-        for (_, number, offer) in self.offers(node, factors, wanted) {
+        for (reason, number, mut offer) in self.offers(node, factors, wanted) {
             let (factor, own) = (&factors[number], chosen[number].len());
+            let mut divides = factor.divides;
+            if reason == Reason::Displaced {
+                offer = [&chosen[number][..], &without(&offer, &used)].concat();
+                let Place { array, dims } = &factor.places[0];
+                divides = divides.or(Some(self.graph.shape(arrays[*array])[dims[0]]));
+            }
             let can_cut = |axes: &[Axis]| {
                 let has_room = |place: &Place| {
                     distributed(self.graph.shape(arrays[place.array]), axes, &place.dims).concat() == axes
                 };
-                factor.divides.is_none_or(|number| is_even(number, axes))
+                divides.is_none_or(|number| is_even(number, axes))
                     && factor.places.iter().all(has_room)
                     && Axis::independent(used.iter().chain(&axes[own..]))
             };
@@ -125,15 +158,16 @@ impl Partitioner<'_> {
         let arrays = arrays(node);
         let mut shardings: Vec<_> =
             arrays.iter().map(|&array| Sharding::replicated(self.graph.ty(array).rank())).collect();
-        for (factor, axes) in factors.iter().zip(chosen) {
+        for (number, (factor, axes)) in factors.iter().zip(chosen).enumerate() {
             for &Place { array, ref dims } in &factor.places {
                 for (&dim, share) in dims.iter().zip(distributed(self.graph.shape(arrays[array]), axes, dims)) {
                     shardings[array].dims[dim] = share.to_vec();
                 }
-                // An operand that is realigned anyway may stay as it is, unless its axes are in use.
+                // An operand that is realigned anyway may stay as it is, unless other factors use its axes.
                 if factor.role == Role::Shifted && array < node.operands.len() {
                     let held = self.held(arrays[array]).map_or(&[][..], |held| &held.dims[dims[0]]);
-                    if Axis::independent(chosen.iter().flatten().chain(self.mesh.manual).chain(held)) {
+                    let others = chosen[..number].iter().chain(&chosen[number + 1..]).flatten();
+                    if Axis::independent(others.chain(self.mesh.manual).chain(held)) {
                         shardings[array].dims[dims[0]] = held.to_vec();
                     }
                 }
@@ -142,23 +176,36 @@ impl Partitioner<'_> {
         shardings
     }
 
-    /// Warns if an operand loses axes along a dimension that no factor could cut.
-    fn report_gathering(&self, node: &Node, factors: &[Factor], shardings: &[Sharding]) {
+    /// Warns if an operand loses axes along a dimension that no factor could cut, or if a device has all of a sharded
+    /// array that is larger than its share of any other.
+    fn report_gathering(&self, node: &Node, factors: &[Factor], shardings: &[Sharding], wanted: &[Sharding]) {
+        let arrays = arrays(node);
+        let operands = node.operands.len();
         let places = || factors.iter().filter(|factor| factor.role != Role::Whole).flat_map(|factor| &factor.places);
-        let is_gathered = |(array, &operand): (usize, &Value)| {
-            let is_lost = |(dim, held): (usize, &Axes)| {
-                self.graph.shape(operand)[dim] > 1
-                    && shardings[array].dims[dim].len() < held.len()
+        let bytes = |array: usize| self.graph.ty(arrays[array]).bytes();
+        let sharded = (0..arrays.len()).filter(|&array| parts(&shardings[array]) > 1);
+        let largest_share = sharded.map(|array| bytes(array) / parts(&shardings[array])).max().unwrap_or(0);
+        let least = match node.op {
+            Op::Dot(_) | Op::Convolution(_) | Op::Reduce { .. } => MIN_LARGE_FACTOR,
+            _ => MIN_LARGE_BYTES.max(largest_share + 1),
+        };
+        for (array, &value) in arrays.iter().enumerate() {
+            let stated = if array < operands { self.held(value) } else { Some(&wanted[array - operands]) };
+            let Some(stated) = stated.filter(|stated| parts(stated) > parts(&shardings[array])) else { continue };
+            let is_lost = |(dim, axes): (usize, &Axes)| {
+                self.graph.shape(value)[dim] > 1
+                    && shardings[array].dims[dim].len() < axes.len()
                     && !places().any(|place| place.array == array && place.dims.contains(&dim))
             };
-            self.held(operand).is_some_and(|held| held.dims.iter().enumerate().any(is_lost))
-        };
-        let name = node.op.name();
-        if node.operands.iter().enumerate().any(is_gathered) && self.context.reported.borrow_mut().insert(name) {
-            tracing::warn!(
-                "{name} from {} cannot be partitioned as its operands are sharded, so every device gathers them",
-                node.location.to_string().escape_debug()
-            );
+            let is_large = bytes(array) >= least && parts(&shardings[array]) == 1;
+            let is_gathered = array < operands && (is_large || stated.dims.iter().enumerate().any(is_lost));
+            let what = match is_gathered {
+                true => "cannot be partitioned as its operands are sharded, so every device gathers them",
+                false => "cannot be partitioned as its result is sharded, so every device computes all of it",
+            };
+            if is_gathered || is_large {
+                self.context.warnings.made_whole(node.op.name(), &node.location, what, self.graph.ty(value));
+            }
         }
     }
 }

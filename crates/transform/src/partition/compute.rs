@@ -57,7 +57,9 @@ impl Partitioner<'_> {
             results[0].unreduced.extend(reduced);
             results[0].reduction = reduction;
         }
-        let values = if !addressed.is_empty() {
+        let values = if matches!(op, Op::RngBits(_)) && results[1].axes().next().is_some() {
+            self.mesh.random_bits(operands[0], self.graph.ty(node.results[1]), &results[1])
+        } else if !addressed.is_empty() {
             self.addressed(node, op, operands, &types, &addressed, is_term)
         } else if !presences.is_empty() {
             let shape = self.mesh.b.ty(operands[0]).shape.clone();

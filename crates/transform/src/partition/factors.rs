@@ -74,7 +74,12 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
     let kept = |dim: usize| shapes[0][dim] == shapes[result][dim];
     let across = |rank: usize, role: &dyn Fn(usize) -> Role| aligned(&arrays, rank, role);
     match &node.op {
-        Op::Constant(_) | Op::Iota { .. } => across(rank, &|_| Parallel),
+        Op::Constant(_) | Op::Iota { .. } | Op::Transfer(_) => across(rank, &|_| Parallel),
+        Op::RngBits(ir::RngAlgorithm::Philox)
+            if graph.dtype(node.results[1]).is_integer() && graph.dtype(node.results[1]).bits() >= 8 =>
+        {
+            aligned(&[2], shapes[2].len(), |_| Parallel)
+        }
         Op::Bitcast => across(rank.min(shapes[result].len()), &|_| Parallel),
         op if op.is_elementwise() => across(rank, &|_| Parallel),
         Op::Broadcast { dims } => {
@@ -216,7 +221,10 @@ fn indexed(
         let own = spanned.iter().position(|&each| each == dim).map(|number| dims.window[number]);
         factors.push(match own.filter(|&own| window[own] == table[dim]) {
             Some(own) => Factor::new(Role::Parallel, [at(tables, dim), at(windows, own)].concat()),
-            None => addressed(own.is_none() && dims.index_map.contains(&dim), table[dim], at(tables, dim)),
+            None => {
+                let is_single = own.is_none_or(|own| window[own] == 1);
+                addressed(is_single && dims.index_map.contains(&dim), table[dim], at(tables, dim))
+            }
         });
     }
     factors

@@ -1,21 +1,18 @@
 //! The walk over one graph that gives each array its tile, and each reader the tile that it wants.
 
-use std::cell::RefCell;
-
 use cranelift_entity::SecondaryMap;
 use ir::{Axis, Builder, DType, Graph, Literal, Node, Op, Sharding, Spmd, TensorType, Value, Values};
-use rustc_hash::FxHashSet;
 
 use super::propagate::{Plan, Slot};
 use super::reshard::Mesh;
+use super::warnings::Warnings;
 
 /// What is the same for all the graphs of a program.
 pub(super) struct Context<'a> {
     pub partitions: u32,
     pub slots: &'a [Slot],
     pub channels: &'a [(i64, u32)],
-    /// The kinds of operation of which the log has said that they gather their operands.
-    pub reported: RefCell<FxHashSet<&'static str>>,
+    pub warnings: Warnings,
 }
 
 /// One partition's part of an array. An unreduced one may be in [another type](super::terms).
@@ -49,7 +46,7 @@ impl<'a> Partitioner<'a> {
     pub fn new(context: &'a Context, graph: &'a Graph, plan: &'a Plan, b: &'a mut Builder, manual: &'a [Axis]) -> Self {
         let mut readers = SecondaryMap::new();
         graph.nodes().flat_map(|(_, node)| &node.operands).chain(&graph.results).for_each(|&read| readers[read] += 1);
-        let mesh = Mesh { b, partitions: context.partitions, manual };
+        let mesh = Mesh { b, partitions: context.partitions, manual, warnings: &context.warnings };
         Self { context, graph, plan, mesh, tiles: SecondaryMap::new(), readers }
     }
 

@@ -10,12 +10,12 @@ mod local;
 mod masked;
 mod neutral;
 mod propagate;
+mod random;
 mod realign;
 mod reshard;
 mod shifted;
 mod terms;
-
-use std::cell::RefCell;
+mod warnings;
 
 use ir::{Axes, Axis, Builder, Donation, Graph, Module, Placement, Sharding, Spmd, Tiling, Value, Values};
 
@@ -48,7 +48,7 @@ pub(crate) fn partition(module: &mut Module, partitions: u32) -> Result<Tilings>
         partitions,
         slots: &network.slots,
         channels: &module.channel_partitions,
-        reported: RefCell::default(),
+        warnings: Default::default(),
     };
     let mut b = Builder::new();
     let local = |(&value, sharding): (&Value, &Sharding)| b.parameter(local_type(graph.ty(value), &sharding.dims));

@@ -206,7 +206,9 @@ impl Network {
             let member = self.alike.insert(group, results[0]);
             self.equate(member.filter(|&member| self.slots[member].shape == self.slots[results[0]].shape), results[0]);
         }
-        let keeps = node.op.is_elementwise() || spmd.is_some() || matches!(node.op, Op::Reshape | Op::Transpose { .. });
+        let keeps = node.op.is_elementwise()
+            || spmd.is_some()
+            || matches!(node.op, Op::Reshape | Op::Transpose { .. } | Op::Transfer(_));
         let ends = operands.iter().copied().chain(results.iter().copied().map(Some)).map(end).collect();
         self.link(Link { ends, factors: factors(graph, node), late: !keeps });
         results

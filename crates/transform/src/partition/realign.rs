@@ -52,9 +52,13 @@ impl Mesh<'_> {
             let source = |group: &[u32], to: u32| {
                 ranges[to as usize].as_ref().map_or(to, |_| group[holder(to as usize) as usize])
             };
-            let pairs = groups.iter().flat_map(|group| group.iter().map(|&to| vec![source(group, to), to])).collect();
+            let pairs: Vec<_> =
+                groups.iter().flat_map(|group| group.iter().map(|&to| vec![source(group, to), to])).collect();
             let sent = self.b.slice_dim(x.value, dim, hull.start as u64..hull.end as u64);
-            let received = self.collective(CollectiveKind::Permute, pairs, sent, self.b.ty(sent).clone());
+            let received = match pairs.iter().all(|pair| pair[0] == pair[1]) {
+                true => sent,
+                false => self.collective(CollectiveKind::Permute, pairs, sent, self.b.ty(sent).clone()),
+            };
 
             // Where the window starts within the holder's part.
             let offset = |partition: usize| starts[partition] - holder(partition) * part;

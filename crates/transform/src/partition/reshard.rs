@@ -5,9 +5,10 @@ use ir::{
 };
 use rustc_hash::FxHashMap;
 
-use super::axes::{common_prefix, groups, is_even, local_type, prefix_where, tile, without};
+use super::axes::{common_prefix, groups, is_even, local_type, parts, prefix_where, tile, without};
 use super::local::Tile;
 use super::terms;
+use super::warnings::{MIN_LARGE_BYTES, Warnings};
 use crate::collectives::look_up;
 
 /// Builds the work of one partition among others.
@@ -16,6 +17,7 @@ pub(super) struct Mesh<'a> {
     pub partitions: u32,
     /// The axes along which partitions work on unrelated arrays.
     pub manual: &'a [Axis],
+    pub warnings: &'a Warnings,
 }
 
 impl Mesh<'_> {
@@ -61,12 +63,16 @@ impl Mesh<'_> {
         self.reduce(&mut x, ty, to);
         x.value = terms::decode(self.b, x.value, ty.dtype);
         (0..ty.rank()).for_each(|dim| self.cut(&mut x, ty, dim, &to.dims[dim]));
-        let same_tiles = x.sharding.dims.iter().map(Axis::count).eq(to.dims.iter().map(Axis::count));
-        if same_tiles && x.sharding.dims != to.dims {
-            self.permute(&mut x, to);
-        }
+        self.permute(&mut x, to);
         for from in 0..ty.rank() {
             (0..ty.rank()).filter(|&dim| dim != from).for_each(|dim| self.transfer(&mut x, ty, from, dim, to));
+        }
+        if ty.bytes() >= MIN_LARGE_BYTES && swells(ty, &x.sharding, to) {
+            self.rebalance(&mut x, ty, to);
+            if swells(ty, &x.sharding, to) {
+                let what = "passes through a larger part of the array than either sharding has, up to all of it";
+                self.warnings.made_whole("a change of sharding", &self.b.location, what, ty);
+            }
         }
         for (dim, &extent) in ty.shape.iter().enumerate() {
             let kept = kept(extent, &x.sharding.dims[dim], &to.dims[dim]);
@@ -133,8 +139,47 @@ impl Mesh<'_> {
         x.value = self.b.dynamic_slice(padded, &starts, &shape);
     }
 
-    /// Hands whole tiles to the partitions that want them.
+    /// Gives `x` tiles of the shape that `to` has, by whichever axes are at hand, and then hands them over.
+    fn rebalance(&mut self, x: &mut Tile, ty: &TensorType, to: &Sharding) {
+        let is_regular =
+            |dim: usize| is_even(ty.shape[dim], &x.sharding.dims[dim]) && is_even(ty.shape[dim], &to.dims[dim]);
+        if !(0..ty.rank()).all(is_regular) || !x.sharding.unreduced.is_empty() || !to.unreduced.is_empty() {
+            return;
+        }
+        let divides = |axes: &[Axis], dim: usize| is_even(Axis::count(&to.dims[dim]), axes);
+        let further =
+            |x: &Tile, dim: usize, axis: &Axis| [&x.sharding.dims[dim][..], std::slice::from_ref(axis)].concat();
+        for (dim, axis) in (0..ty.rank()).flat_map(|dim| to.axes().map(move |axis| (dim, axis))) {
+            let wanted = further(x, dim, axis);
+            if parts(&x.sharding) < parts(to) && divides(&wanted, dim) {
+                self.cut(x, ty, dim, &wanted);
+            }
+        }
+        for (from, dim) in (0..ty.rank()).flat_map(|from| (0..ty.rank()).map(move |dim| (from, dim))) {
+            let (mut left, mut grown) = (x.sharding.dims[from].clone(), x.sharding.dims[dim].clone());
+            while from != dim && !divides(&left, from) && divides(&[&grown[..], &left[left.len() - 1..]].concat(), dim)
+            {
+                grown.insert(x.sharding.dims[dim].len(), left.remove(left.len() - 1));
+            }
+            let axes = x.sharding.dims[from].split_off(left.len());
+            if !axes.is_empty() {
+                x.sharding.dims[dim] = grown;
+                self.exchange(CollectiveKind::AllToAll { split: dim, concatenate: from }, &axes, x, ty);
+            }
+        }
+        for (dim, &extent) in ty.shape.iter().enumerate() {
+            let kept = prefix_where(&x.sharding.dims[dim], |axes| divides(axes, dim)).len();
+            self.join(x, dim, extent, kept, &[]);
+        }
+        self.permute(x, to);
+    }
+
+    /// Hands whole tiles to the partitions that want them, if `to` has tiles of the same shape.
     fn permute(&mut self, x: &mut Tile, to: &Sharding) {
+        let same_tiles = x.sharding.dims.iter().map(Axis::count).eq(to.dims.iter().map(Axis::count));
+        if !same_tiles || x.sharding.dims == to.dims {
+            return;
+        }
         let moved = Sharding { dims: to.dims.clone(), ..x.sharding.clone() };
         let key = |sharding: &Sharding, partition: u32| {
             Axis::position(sharding.axes().chain(self.manual), partition as usize)
@@ -184,6 +229,12 @@ impl Mesh<'_> {
         };
         x.value = self.b.slice_dim(whole, dim, 0..tile(extent, &x.sharding.dims[dim]));
     }
+}
+
+/// Whether joining tiles and cutting them again would go through larger ones than those at either end.
+fn swells(ty: &TensorType, from: &Sharding, to: &Sharding) -> bool {
+    let between = |dim: usize| Axis::count(&from.dims[dim][..kept(ty.shape[dim], &from.dims[dim], &to.dims[dim])]);
+    (0..ty.rank()).map(between).product::<u64>() < parts(from).min(parts(to))
 }
 
 /// How many axes a dimension keeps on its way from one sharding to another. Unequal tiles do not nest.
