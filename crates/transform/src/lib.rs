@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod collectives;
+mod offload;
 mod partition;
 mod rewrite;
 mod shapes;
@@ -62,6 +63,9 @@ pub fn prepare(module: Module, devices: &Devices) -> Result<(Module, Tilings)> {
         module.main = collectives::expand(&module.main, devices)?;
     }
     module.main = simplify(&module.main)?;
+    if let Some(placed) = offload::place(&module)? {
+        module.main = simplify(&placed)?;
+    }
     Ok((module, tilings))
 }
 
