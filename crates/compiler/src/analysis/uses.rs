@@ -24,6 +24,16 @@ pub fn count_uses(graph: &Graph, value: Value) -> usize {
     graph.nodes().flat_map(|(_, node)| &node.operands).chain(&graph.results).filter(|&&used| used == value).count()
 }
 
+/// How often each value is an operand of a live node, or a result.
+pub fn use_counts(graph: &Graph) -> SecondaryMap<Value, u32> {
+    let live = live_nodes(graph);
+    let mut counts = SecondaryMap::new();
+    for &value in graph.nodes().filter(|(id, _)| live[*id]).flat_map(|(_, node)| &node.operands).chain(&graph.results) {
+        counts[value] += 1;
+    }
+    counts
+}
+
 /// The value that `value` is a reshape of, which has the same bytes.
 pub fn unshaped(graph: &Graph, mut value: Value) -> Value {
     while graph.def(value).op == Op::Reshape {

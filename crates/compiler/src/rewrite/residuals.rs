@@ -3,10 +3,10 @@
 //! The forward loop stacks what the scores are computed from instead. Each loop then has attention of its own to find.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
-use ir::{BinaryOp, Builder, Graph, Node, NodeId, Op, Region, TensorType, UnaryOp, Value, Values};
+use ir::{Builder, Graph, Node, NodeId, Op, Region, TensorType, UnaryOp, Value, Values};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Counter, Users, live_nodes, unshaped};
+use crate::analysis::{Induction, Users, live_nodes, unshaped};
 use crate::cost::attention::MAX_HEAD;
 use crate::error::Error;
 
@@ -85,7 +85,7 @@ impl<'a> LoopPair<'a> {
         let forward = graph.node(id);
         let [condition, body] = regions(forward);
         let (products, scores) = score_products(body);
-        let counter = Counter::find(graph, forward)?;
+        let induction = Induction::of(graph, forward)?;
         let body_users = Users::of_graph(body);
         let condition_users = Users::of_graph(condition);
         let mut stacks = Vec::new();
@@ -96,12 +96,12 @@ impl<'a> LoopPair<'a> {
             let is_stack = node.op == Op::DynamicUpdateSlice
                 && node.operands[0] == parameter
                 && is_one_slot(body, parameter, node.operands[1])
-                && body.shape(parameter)[0] == counter.trips
+                && body.shape(parameter)[0] == induction.trips
                 && body_users.of(parameter).len() == 1
                 && body_users.of(result).is_empty()
                 && condition_users.of(condition.parameters()[carry]).is_empty()
                 && body.results.iter().filter(|&&other| other == result || other == parameter).count() == 1
-                && fills_every_slot(graph, forward, counter, node.operands[2]);
+                && induction.covers(node);
             if is_stack && *slot.get_or_insert(node.operands[2]) == node.operands[2] {
                 stacks.push((unshaped(body, node.operands[1]), carry));
             }
@@ -137,7 +137,7 @@ impl<'a> LoopPair<'a> {
             ids: [id, backward],
             stacks,
             slot: slot?,
-            trips: counter.trips,
+            trips: induction.trips,
             recomputed: EntitySet::new(),
             inputs: Vec::new(),
             invariants: Vec::new(),
@@ -338,30 +338,6 @@ fn only_takes_slots(node: &Node, stack: Value) -> bool {
             && Users::of_graph(condition).of(condition.parameters()[number]).is_empty()
             && readers.all(|(_, inner)| inner.op == Op::DynamicSlice && is_one_slot(body, parameter, inner.results[0]))
     })
-}
-
-/// Whether an index goes through `0..trips` as the loop runs, upwards or downwards.
-fn fills_every_slot(graph: &Graph, node: &Node, counter: Counter, index: Value) -> bool {
-    fn evaluate(body: &Graph, value: Value, counter: Value, count: i128) -> Option<i128> {
-        let operand = |number: usize| evaluate(body, body.def(value).operands[number], counter, count);
-        match body.def(value).op {
-            _ if value == counter => Some(count),
-            Op::Binary(BinaryOp::Add) if body.literal(body.def(value).operands[1]).is_some() => {
-                Some(operand(0)? + operand(1)?)
-            }
-            Op::Binary(BinaryOp::Subtract) if body.def(value).operands.iter().any(|&x| body.literal(x).is_some()) => {
-                Some(operand(0)? - operand(1)?)
-            }
-            _ => Some(body.literal(value)?.as_splat()?.as_i128()),
-        }
-    }
-    let body = regions(node)[1];
-    let trips = i128::from(counter.trips);
-    let first = graph.literal(node.operands[counter.carry]).map(|literal| literal.get(0).as_i128());
-    let ends = [0, trips - 1].map(|count| evaluate(body, index, body.parameters()[counter.carry], count));
-    first == Some(0)
-        && counter.last == trips
-        && (ends == [Some(0), Some(trips - 1)] || ends == [Some(trips - 1), Some(0)])
 }
 
 /// Whether a value is the same in every iteration, by a few steps from invariants, iotas and constants.
