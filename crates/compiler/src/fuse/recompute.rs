@@ -58,7 +58,9 @@ pub fn recompute_costs(graph: &Graph, kinds: &SecondaryMap<NodeId, RootKind>) ->
             let producer = graph.producer(operand);
             let inner = &costs[producer];
             let is_alone = users[operand] == 1;
-            let is_light = !inner.is_epilogue && is_likely_recomputed(inner.nodes, inner.leaves.len());
+            // Rather than store a value beside its negation, readers negate it themselves.
+            let is_negated = node.op == Op::Unary(ir::UnaryOp::Negate);
+            let is_light = !is_negated && !inner.is_epilogue && is_likely_recomputed(inner.nodes, inner.leaves.len());
             let is_much_smaller = graph.ty(operand).elements() <= elements / 16;
             if matches!(kinds[producer], RootKind::Pointwise) && (is_alone || is_light) && !is_much_smaller {
                 cost.add_leaves(&inner.leaves);
