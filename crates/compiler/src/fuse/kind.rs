@@ -37,7 +37,7 @@ impl RootKind {
         let kind = match &node.op {
             Parameter(_) | Constant(_) | Iota { .. } | DeviceIndex => return Ok(RootKind::Given),
             While { .. } => return Ok(hero().unwrap_or(RootKind::Host)),
-            Case { .. } | Barrier | Sink | AfterAll | Send { .. } | Receive { .. } | Exchange(_) => {
+            Case { .. } | Barrier | Sink | AfterAll | Send { .. } | Receive { .. } | Exchange(_) | Transfer(_) => {
                 return Ok(RootKind::Host);
             }
             _ if node.results.iter().all(|&result| elements(result) == 0) => return Ok(RootKind::Given),
@@ -69,8 +69,11 @@ impl RootKind {
             RootKind::Host if matches!(node.op, Op::While { .. }) && operand < node.results.len() => {
                 OperandUse::Updated
             }
+            RootKind::Host if matches!(node.op, Op::Transfer(ir::Transfer::Store { .. })) && operand == 0 => {
+                OperandUse::Updated
+            }
             RootKind::Host => OperandUse::Stored,
-            RootKind::Placing if node.op == Op::DynamicUpdateSlice && operand == 0 => OperandUse::Updated,
+            RootKind::Placing if !placed_operands(node).contains(&0) && operand == 0 => OperandUse::Updated,
             _ => OperandUse::Once,
         }
     }
@@ -78,7 +81,11 @@ impl RootKind {
 
 /// The operands that a [`RootKind::Placing`] node puts into place.
 pub fn placed_operands(node: &Node) -> Range<usize> {
-    if node.op == Op::DynamicUpdateSlice { 1..2 } else { 0..node.operands.len() }
+    match node.op {
+        Op::DynamicUpdateSlice => 1..2,
+        Op::Scatter { .. } => 1..3,
+        _ => 0..node.operands.len(),
+    }
 }
 
 /// Which of its node's results a value is.
