@@ -9,11 +9,12 @@ use cranelift_entity::EntitySet;
 use ir::{Graph, Node, Op, Value};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::Counter;
+use crate::analysis::{Counter, Induction};
 use crate::context::CompileContext;
 use crate::cost::elementwise::ElementwiseProblem;
 use crate::cost::{Choice, Problem};
 use crate::error::Error;
+use crate::fuse::device_loop::DeviceLoop;
 use crate::fuse::{self, Fusion, FusionKind};
 use crate::rewrite::{self, ExcessPrecision, HostLoop};
 
@@ -51,7 +52,12 @@ pub enum Action {
 
 impl Plan {
     pub(crate) fn of(graph: &Graph, context: CompileContext) -> Result<Plan, Error> {
-        let mut graph = rewrite::rewrite(graph, context)?;
+        let with_slots = rewrite::with_slots(&Induction::once(graph))?;
+        let graph = with_slots.as_ref().unwrap_or(graph);
+        let mut graph = rewrite::rewrite(rewrite::in_place(graph, 0)?.as_ref().unwrap_or(graph), context)?;
+        graph = rewrite::term_by_term(&graph)?.unwrap_or(graph);
+        let fits_kernel = |graph: &Graph, node: &Node| DeviceLoop::find(graph, node, context).is_some();
+        graph = rewrite::branches_as_loops(&graph, fits_kernel)?.unwrap_or(graph);
         let mut fused = fuse::fuse(&graph, context)?;
         // Only now is it known which loops are the host's.
         let on_host = fused.list.iter().filter(|fusion| matches!(fusion.kind, FusionKind::Host));
@@ -110,6 +116,7 @@ impl Plan {
 
 fn host_action(graph: &Graph, node: &Node, context: CompileContext) -> Result<Action, Error> {
     let plan = |region: &Graph| Plan::of(region, context);
+    let in_place = |body: Graph| rewrite::in_place(&body, node.results.len()).map(|changed| changed.unwrap_or(body));
     let (condition, body) = match &node.op {
         Op::While { condition, body } => (condition, body),
         Op::Case { branches } => {
@@ -119,10 +126,11 @@ fn host_action(graph: &Graph, node: &Node, context: CompileContext) -> Result<Ac
     };
     let Some(counter) = Counter::find(graph, node) else {
         let HostLoop { condition, body, tests } = HostLoop::new(condition, body)?;
-        return Ok(Action::While { condition: plan(&condition)?.into(), body: plan(&body)?.into(), tests });
+        return Ok(Action::While { condition: plan(&condition)?.into(), body: plan(&in_place(body)?)?.into(), tests });
     };
-    let is_idle = counter.only_counts(body);
-    let mut body = Graph::clone(body);
+    let with_slots = Induction::of(graph, node).map(|induction| rewrite::with_slots(&induction)).transpose()?.flatten();
+    let mut body = in_place(with_slots.unwrap_or_else(|| Graph::clone(body)))?;
+    let is_idle = counter.only_counts(&body);
     if is_idle {
         body.results[counter.carry] = body.parameters()[counter.carry];
     }

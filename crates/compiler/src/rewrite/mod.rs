@@ -1,12 +1,16 @@
 //! Graph to graph: turns operations into those that have good kernels on the target, and fixes where values round.
 
+mod accumulators;
 mod alignment;
 mod attention;
 mod axes;
 mod batched_loop;
+mod branches;
 mod contraction;
 mod dilation;
+mod early_reads;
 mod host_loop;
+mod in_place;
 mod linalg;
 mod precision;
 mod ragged;
@@ -16,16 +20,24 @@ mod rounding;
 mod rounds;
 mod scatter;
 mod siblings;
+mod slots;
 mod storage;
+mod stores;
 mod strips;
+mod sums;
 
 pub use batched_loop::unmasked;
+pub use branches::branches_as_loops;
 pub use host_loop::{HostLoop, shares_predicate};
+pub use in_place::{in_place, is_update};
 use ir::{Graph, Node, Op, Value, Values};
 pub use rounding::{ExcessPrecision, Precision};
 use rounds::Rewriter;
 pub use scatter::without_scatters;
+pub use slots::with_slots;
+pub use stores::with_row_stores;
 pub use strips::in_strips;
+pub use sums::term_by_term;
 
 use crate::context::CompileContext;
 use crate::error::Error;
