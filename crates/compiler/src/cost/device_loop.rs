@@ -13,10 +13,12 @@ use crate::analysis::UNROLLED_STEPS;
 /// seconds; this leaves room for a GPU that is many times slower than the model's.
 const MAX_KERNEL_TIME: f64 = 50e6;
 /// The most nodes of a loop, its nested regions included, and the most operands and tables.
-pub const MAX_LOOP_NODES: usize = 3000;
+pub const MAX_LOOP_NODES: usize = 8000;
 pub const MAX_LOOP_OPERANDS: usize = 160;
 /// A carry with more elements than this is better changed where it lies, if an iteration changes only a part of it.
 pub const MAX_COPIED_CARRY: u64 = 8;
+/// An inner loop that keeps a large carry may go through this many times the elements that it changes.
+pub const MAX_WASTE: u64 = 64;
 
 /// The instructions in a step of a reduction, beside its arithmetic: loads and their addresses.
 const READ_INSTRUCTIONS: u64 = 2;
@@ -27,6 +29,12 @@ const NEAR_BYTES: u64 = 64 << 10;
 /// The words that one thread may hold in registers.
 const MAX_WORDS: u64 = 96;
 const MAX_SIZE: CodeSize = CodeSize { nodes: 6000, instructions: 8000 };
+/// Nested open loops and their branches would make the host wait in every iteration, which is worth a slower and longer kernel.
+const MAX_NESTED_WORDS: u64 = 224;
+const MAX_NESTED_SIZE: CodeSize = CodeSize { nodes: 24000, instructions: 32000 };
+/// An inner open loop may be this many times slower than by itself, beyond what this many iterations gain by saving a wait.
+const MAX_SLOWDOWN: f64 = 2.0;
+const LIKELY_TRIPS: f64 = 8.0;
 /// The most steps of all reductions together that one thread has written out.
 const MAX_UNROLLED_STEPS: u64 = 48;
 const UNROLL: u64 = 8;
@@ -72,7 +80,7 @@ pub enum ComputeKind {
 
 pub struct ComputeWork {
     pub kind: ComputeKind,
-    /// The array that the root goes through: all of it, and the elements of one row.
+    /// The array that the root goes through: all that a kernel of the host's would, and the elements of one row.
     pub elements: u64,
     pub bytes: u64,
     pub row_elements: u64,
@@ -97,7 +105,7 @@ pub struct LoopConfig {
     pub unrolls: bool,
     /// Otherwise, the steps in each iteration of a reduction's own loop.
     pub unroll: u64,
-    /// The most iterations in one launch.
+    /// The most iterations in one launch, those of inner open loops included.
     pub max_iterations: u64,
 }
 
@@ -112,15 +120,25 @@ struct Totals {
     fetched_bytes: f64,
     size: CodeSize,
     steps: u64,
+    max_copied: u64,
+    /// Those that are held at this point, and the most so far.
     words: u64,
+    peak_words: u64,
     lds_bytes: u64,
+    open_loops: u64,
 }
 
 impl LoopProblem {
     fn totals(&self, group_size: u64) -> Totals {
-        let mut totals = Totals { group_size, ..Totals::default() };
-        totals.add_loop(&self.work, 1.0);
-        totals
+        let with = |max_copied| {
+            let mut totals = Totals { group_size, max_copied, ..Totals::default() };
+            totals.add_loop(&self.work, 1.0);
+            totals
+        };
+        match with(if group_size == 1 { u64::MAX } else { MAX_COPIED_ROW }) {
+            totals if group_size > 1 && totals.is_nested() && totals.peak_words > MAX_NESTED_WORDS => with(1),
+            totals => totals,
+        }
     }
 
     /// Of one iteration in a kernel.
@@ -147,6 +165,12 @@ impl LoopProblem {
         let wait = if trips.is_none() { target.host_wait_time() + host_time(target, condition) } else { 0.0 };
         wait + host_time(target, body)
     }
+
+    /// Whether an open loop is fast enough within another's kernel. An iteration takes `alone` in one of its own.
+    pub fn keeps_pace(&self, target: &Target, group_size: u64, alone: f64) -> bool {
+        let saved = (target.host_wait_time() + target.launch_time()) / LIKELY_TRIPS;
+        self.iteration_time(target, group_size) <= (MAX_SLOWDOWN * alone + saved).min(self.host_iteration_time(target))
+    }
 }
 
 impl Problem for LoopProblem {
@@ -159,15 +183,18 @@ impl Problem for LoopProblem {
             let totals = self.totals(group_size);
             let time = self.iteration_time(target, group_size);
             let max_iterations = (MAX_KERNEL_TIME / time).min(f64::from(1 << 30)) as u64;
-            let has_room = totals.words <= MAX_WORDS && totals.lds_bytes <= target.lds_budget() * 3 / 4;
-            if !has_room || totals.size.exceeds(MAX_SIZE) || max_iterations == 0 {
+            let (max_words, max_size) =
+                if totals.is_nested() { (MAX_NESTED_WORDS, MAX_NESTED_SIZE) } else { (MAX_WORDS, MAX_SIZE) };
+            let has_room = totals.peak_words <= max_words && totals.lds_bytes <= target.lds_budget() * 3 / 4;
+            if !has_room || totals.size.exceeds(max_size) || max_iterations == 0 {
                 continue;
             }
-            let (threads, max_copied) = match group_size {
-                1 if self.rows < THREADS * target.units() => (NARROW_WORKGROUP, u64::MAX),
-                1 => (THREADS, u64::MAX),
-                _ => (group_size, MAX_COPIED_ROW),
+            let threads = match group_size {
+                1 if self.rows < THREADS * target.units() => NARROW_WORKGROUP,
+                1 => THREADS,
+                _ => group_size,
             };
+            let max_copied = totals.max_copied;
             let unrolls = totals.steps <= MAX_UNROLLED_STEPS;
             timed.push((time, LoopConfig { group_size, threads, max_copied, unrolls, unroll: UNROLL, max_iterations }));
         }
@@ -191,6 +218,22 @@ impl ComputeWork {
 }
 
 impl Totals {
+    fn is_nested(&self) -> bool {
+        self.open_loops > 1
+    }
+
+    fn hold(&mut self, words: u64) {
+        self.words = self.words.saturating_add(words);
+        self.peak_words = self.peak_words.max(self.words);
+    }
+
+    /// Adds a block whose registers are free again after it.
+    fn add_block(&mut self, roots: &[RootWork], times: f64) {
+        let words = self.words;
+        self.add_roots(roots, times);
+        self.words = words;
+    }
+
     fn add_code(&mut self, copies: u64, size: CodeSize) {
         self.size.nodes = self.size.nodes.saturating_add(copies.saturating_mul(size.nodes));
         self.size.instructions = self.size.instructions.saturating_add(copies.saturating_mul(size.instructions));
@@ -198,8 +241,8 @@ impl Totals {
 
     fn keep(&mut self, rows: &[Row]) {
         for row in rows {
-            if self.group_size == 1 || row.elements <= MAX_COPIED_ROW {
-                self.words = self.words.saturating_add(row.elements * row.element_bytes.div_ceil(4));
+            if row.elements <= self.max_copied {
+                self.hold(row.elements * row.element_bytes.div_ceil(4));
             } else {
                 self.lds_bytes = self.lds_bytes.saturating_add(row.elements * row.element_bytes);
             }
@@ -211,8 +254,9 @@ impl Totals {
         self.keep(&work.carries);
         self.barriers += if self.group_size > 1 { 2.0 * times } else { 0.0 };
         self.instructions += 4.0 * times;
-        self.add_roots(&work.condition, times);
-        self.add_roots(&work.body, times);
+        self.open_loops += u64::from(work.trips.is_none());
+        self.add_block(&work.condition, times);
+        self.add_block(&work.body, times);
     }
 
     fn add_roots(&mut self, roots: &[RootWork], times: f64) {
@@ -222,7 +266,7 @@ impl Totals {
                 RootWork::Case { results, branches } => {
                     self.keep(results);
                     for branch in branches {
-                        self.add_roots(branch, times);
+                        self.add_block(branch, times);
                     }
                 }
                 RootWork::Compute(work) => self.add_compute(work, times),
@@ -233,7 +277,7 @@ impl Totals {
     fn add_compute(&mut self, work: &ComputeWork, times: f64) {
         let is_alone = self.group_size == 1;
         let terms = work.row_elements.saturating_mul(work.steps);
-        let is_copied = work.row_elements <= MAX_COPIED_ROW && work.steps == 1;
+        let is_copied = work.row_elements <= self.max_copied.min(MAX_COPIED_ROW) && work.steps == 1;
         let each = if is_copied { terms } else { terms.div_ceil(self.group_size) };
         // Reading one of many registers by a number that is not known goes through all of them.
         let choices = if is_alone && work.steps > UNROLLED_STEPS { work.steps } else { 0 };
@@ -247,7 +291,7 @@ impl Totals {
         self.add_code(copies, work.size + CodeSize { nodes: choices, instructions: choices });
         self.steps = self.steps.saturating_add(if work.steps > 1 { each } else { 0 });
         if work.kind == ComputeKind::UpdateInPlace {
-            self.words = self.words.saturating_add(each);
+            self.hold(each);
         } else if !work.kept.is_empty() && !is_alone {
             self.keep(&work.kept);
             self.barriers += times * (f64::from(!is_copied) + f64::from(work.steps > 1));
@@ -264,9 +308,10 @@ fn host_time(target: &Target, roots: &[RootWork]) -> f64 {
     for root in roots {
         time += match root {
             // An inner loop would still be one kernel.
-            RootWork::Loop(inner) => {
-                launch + inner.trips.unwrap_or(1) as f64 * host_time(target, &inner.body).min(launch)
+            RootWork::Loop(LoopWork { trips: Some(trips), body, .. }) => {
+                launch + *trips as f64 * host_time(target, body).min(launch)
             }
+            RootWork::Loop(open) => target.host_wait_time() + host_time(target, &open.body),
             RootWork::Case { branches, .. } => {
                 target.host_wait_time() + branches.iter().map(|branch| host_time(target, branch)).sum::<f64>()
             }

@@ -4,6 +4,7 @@ use ir::{BinaryOp, DType, Literal, Node, Op, Value};
 use kernel::{Compare, Index, Scalar, Val, delinearize, linearize};
 
 use super::combining::{GroupLayout, PartialReduction};
+use super::suspension::{SaveArea, Suspension};
 use super::{EmitContext, KernelBuilder};
 use crate::analysis::{combined_shape, may_repeat};
 use crate::command::Array;
@@ -23,8 +24,10 @@ pub fn emit(cx: &EmitContext, plan: &DeviceLoop, config: &LoopConfig) {
     };
     let carries = 0..cx.node.results.len();
     let targets: Vec<Option<Array>> = carries.map(|carry| plan.is_in_memory(carry).then(|| target(carry))).collect();
-    let advance = |unfinished| {
-        launch(cx, plan, config, &targets, unfinished);
+    let area = SaveArea::new(cx, plan);
+    let truth = |value: bool| cx.constant(&Literal::scalar(DType::Bool, i32::from(value)));
+    let advance = |unfinished, is_resumed| {
+        launch(cx, plan, config, &targets, unfinished, area.as_ref().map(|area| (area, truth(is_resumed))));
         for (carry, target) in targets.iter().enumerate() {
             if let Some(target) = target.filter(|&target| target != cx.result(carry)) {
                 cx.copy(target, cx.result(carry));
@@ -32,31 +35,36 @@ pub fn emit(cx: &EmitContext, plan: &DeviceLoop, config: &LoopConfig) {
         }
     };
     if let Some(trips) = plan.outer.trips {
-        return cx.repeat(trips.div_ceil(config.max_iterations).max(1), || advance(None));
+        return cx.repeat(trips.div_ceil(config.max_iterations).max(1), || advance(None, false));
     }
     let unfinished = cx.scratch(DType::Bool, 1);
-    let advance_and_flag = || {
-        cx.copy(cx.constant(&Literal::scalar(DType::Bool, 0)), unfinished);
-        advance(Some(unfinished));
+    let advance_and_flag = |is_resumed| {
+        cx.copy(truth(false), unfinished);
+        advance(Some(unfinished), is_resumed);
     };
-    advance_and_flag();
-    cx.repeat_while(unfinished, advance_and_flag);
+    advance_and_flag(false);
+    cx.repeat_while(unfinished, || advance_and_flag(true));
 }
 
 /// At the end the carries go to their `targets`, or else through their epilogues. `unfinished` is set if a row has
-/// more iterations to take.
+/// more iterations to take. `saved` comes with a flag that says whether an earlier launch has filled it.
 fn launch(
     cx: &EmitContext,
     plan: &DeviceLoop,
     config: &LoopConfig,
     targets: &[Option<Array>],
     unfinished: Option<Array>,
+    saved: Option<(&SaveArea, Array)>,
 ) {
     let rows = plan.split.rows;
     cx.launch((rows * config.group_size).div_ceil(config.threads), config.threads as u32, |k| {
         let (row, member) =
             if config.group_size == 1 { (k.global_thread(), Index::zero()) } else { (k.workgroup(), k.thread()) };
-        k.within(&row, rows, |row| Writer { k, plan, config, row, member }.outermost(targets, unfinished));
+        k.within(&row, rows, |row| {
+            let suspension =
+                saved.map(|(area, is_resumed)| Suspension::new(k, area, &row, is_resumed, config.max_iterations));
+            Writer { k, plan, config, row, member, suspension }.outermost(targets, unfinished);
+        });
     });
 }
 
@@ -66,6 +74,7 @@ struct Writer<'a> {
     config: &'a LoopConfig,
     row: Index,
     member: Index,
+    suspension: Option<Suspension<'a>>,
 }
 
 /// Where a group keeps its row of an array that changes.
@@ -201,29 +210,33 @@ impl<'a> Writer<'a> {
         }
         self.sync();
         let enter = |block| self.enter(block, k.generator(), &node.operands, &carries);
-        match outer.trips {
-            Some(trips) if !plan.resumes() => k.repeat(trips, |_| self.iteration(outer, &enter(body), &carries)),
-            _ => {
+        let goes_on = match (outer.trips, &self.suspension) {
+            (Some(trips), _) if !plan.resumes() => {
+                k.repeat(trips, |_| self.iteration(outer, &enter(body), &carries));
+                k.bool(false)
+            }
+            (_, Some(suspension)) => {
+                self.open_loop(outer, k.generator(), &node.operands, &carries);
+                suspension.finish(outer, k.equal(&self.member, 0))
+            }
+            (_, None) => {
                 let iterations = k.var(k.int(Scalar::I32, 0));
                 let goes_on = k.var(k.bool(false));
                 let has_time =
                     || k.compare(Compare::Lt, k.get(iterations), k.int(Scalar::I32, self.config.max_iterations as i64));
                 let test = || {
-                    let block = &outer.condition;
-                    let generator = enter(&outer.condition);
-                    self.roots(block, &generator);
-                    let distribution = plan.split.or_whole(block, block.result(0));
-                    k.set(goes_on, self.gather(&generator, block.result(0), distribution)[0].2.parts()[0]);
+                    k.set(goes_on, self.test(outer, &enter(&outer.condition)));
                     k.and(k.get(goes_on), has_time())
                 };
                 k.repeat_while(test, || {
                     self.iteration(outer, &enter(body), &carries);
                     k.set(iterations, k.add(k.get(iterations), k.int(Scalar::I32, 1)));
                 });
-                if let Some(flag) = unfinished {
-                    k.output(flag).store_if(k, k.get(goes_on), 0, Element::from_parts(DType::Bool, &[k.bool(true)]));
-                }
+                k.get(goes_on)
             }
+        };
+        if let Some(flag) = unfinished {
+            k.output(flag).store_if(k, goes_on, 0, Element::from_parts(DType::Bool, &[k.bool(true)]));
         }
         let last = enter(body);
         for (number, kept) in carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?))) {
@@ -261,40 +274,104 @@ impl<'a> Writer<'a> {
         generator
     }
 
+    /// This row's condition.
+    fn test(&self, Loop { condition, .. }: &Loop, generator: &Generator) -> Val {
+        self.roots(condition, generator);
+        let distribution = self.plan.split.or_whole(condition, condition.result(0));
+        self.gather(generator, condition.result(0), distribution)[0].2.parts()[0]
+    }
+
+    /// A loop that can be suspended.
+    fn open_loop(&self, open: &Loop, outside: &Generator, operands: &[Value], carries: &[Option<KeptRow>]) {
+        let k = self.k;
+        let suspension = self.suspension.as_ref().expect("a kernel with inner open loops can be suspended");
+        let kept = || carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?)));
+        k.when(suspension.enter(open), || {
+            for (number, kept) in kept() {
+                let (view, first) = suspension.place(open, number, kept.share);
+                let piece = |(local, is_own): (Index, Val)| (local.clone(), is_own, view.load(k, &first + local));
+                self.put(kept, &Vec::from_iter(self.own_elements(kept.share).into_iter().map(piece)));
+            }
+        });
+        self.sync();
+        let enter = |block| self.enter(block, outside, operands, carries);
+        k.repeat_while(
+            || suspension.permits(open, self.test(open, &enter(&open.condition))),
+            || {
+                self.iteration(open, &enter(&open.body), carries);
+                suspension.use_fuel();
+            },
+        );
+        let last = enter(&open.body);
+        for (number, kept) in kept() {
+            let (view, first) = suspension.place(open, number, kept.share);
+            for (local, is_own, element) in self.gather(&last, open.body.parameter(number), kept.distribution) {
+                view.store_if(k, is_own, &first + local, element);
+            }
+        }
+    }
+
     /// One iteration: all new carries are computed before any old one is replaced.
     fn iteration(&self, inner: &Loop, generator: &Generator, carries: &[Option<KeptRow>]) {
         let k = self.k;
         let body = &inner.body;
         self.roots(body, generator);
+        let kept = carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?)));
+        let news = Vec::from_iter(
+            kept.map(|(number, kept)| (kept, self.gather(generator, body.result(number), kept.distribution))),
+        );
         let mut updates = Vec::new();
-        let mut news = Vec::new();
-        for (number, kept) in carries.iter().enumerate() {
-            if let Some(kept) = kept {
-                news.push((kept, self.gather(generator, body.result(number), kept.distribution)));
-                continue;
-            }
-            let root = body.result(number);
-            let graph = &body.graph;
-            let node = graph.def(root);
-            let distribution = self.plan.split.or_whole(body, root);
-            let whole = graph.shape(root);
-            let part = graph.shape(node.operands[1]);
-            for (local, is_own, element) in self.gather(generator, node.operands[1], distribution) {
-                let start =
-                    |dim: usize| generator.start(k, node.operands[2 + dim], &At::scalar(k), whole[dim] - part[dim]);
-                let within = self.at(distribution, &local, part).coordinates;
-                let place: Vec<Index> = within.iter().enumerate().map(|(dim, at)| start(dim) + at).collect();
-                updates.push((number, k.and(is_own, self.writes(distribution)), linearize(&place, whole), element));
-            }
+        for (number, chain) in body.updates.iter().enumerate() {
+            updates.extend(
+                chain.iter().enumerate().map(|(turn, &root)| (number, turn, self.stores(body, generator, root))),
+            );
         }
         self.sync();
-        for (kept, pieces) in &news {
-            self.put(kept, pieces);
-        }
-        for (number, mask, position, element) in updates {
-            k.output(k.cx.result(number)).store_if(k, mask, position, element);
+        let replace = || {
+            for (kept, pieces) in &news {
+                self.put(kept, pieces);
+            }
+            for (number, turn, stores) in updates {
+                // It may write over what another thread has just written.
+                if turn > 0 {
+                    self.sync();
+                }
+                for (position, mask, element) in stores {
+                    k.output(k.cx.result(number)).store_if(k, mask, position, element);
+                }
+            }
+        };
+        match &self.suspension {
+            Some(suspension) if !body.open_loops().is_empty() => k.when(suspension.is_running(), replace),
+            _ => replace(),
         }
         self.sync();
+    }
+
+    /// This thread's part of an update in place, by positions in the whole array.
+    fn stores(&self, body: &LoopBlock, generator: &Generator, root: Value) -> Vec<Piece> {
+        let k = self.k;
+        let graph = &body.graph;
+        let node = graph.def(root);
+        let distribution = self.plan.split.or_whole(body, root);
+        let whole = graph.shape(root);
+        let part = graph.shape(node.operands[1]);
+        if let Op::Scatter { .. } = node.op {
+            let store = |(local, is_own, element): Piece| {
+                let at = self.at(distribution, &local, part);
+                let position = generator.element(k, node.operands[1], &at).parts()[0];
+                let mask = k.and(is_own, k.compare(Compare::Le, k.int(Scalar::I32, 0), position));
+                (generator.start(k, node.operands[1], &at, whole[0] - 1), mask, element)
+            };
+            return self.gather(generator, node.operands[2], distribution).into_iter().map(store).collect();
+        }
+        let store = |(local, is_own, element): Piece| {
+            let start = |dim: usize| generator.start(k, node.operands[2 + dim], &At::scalar(k), whole[dim] - part[dim]);
+            let within = self.at(distribution, &local, part).coordinates;
+            let place: Vec<Index> = within.iter().enumerate().map(|(dim, at)| start(dim) + at).collect();
+            (linearize(&place, whole), k.and(is_own, self.writes(distribution)), element)
+        };
+        self.gather(generator, node.operands[1], distribution).into_iter().map(store).collect()
     }
 
     fn roots(&self, block: &LoopBlock, generator: &Generator) {
@@ -322,9 +399,12 @@ impl<'a> Writer<'a> {
             |number| Some(self.start(&inner.body, inner.body.parameter(number), outside, node.operands[number]));
         let carries: Vec<Option<KeptRow>> = (0..node.results.len()).map(start).collect();
         self.sync();
-        self.k.repeat(inner.trips.expect("an inner loop is counted"), |_| {
-            self.iteration(inner, &self.enter(&inner.body, outside, &node.operands, &carries), &carries);
-        });
+        match inner.trips {
+            Some(trips) => self.k.repeat(trips, |_| {
+                self.iteration(inner, &self.enter(&inner.body, outside, &node.operands, &carries), &carries);
+            }),
+            None => self.open_loop(inner, outside, &node.operands, &carries),
+        }
         carries.into_iter().flatten().collect()
     }
 

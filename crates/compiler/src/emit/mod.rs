@@ -18,6 +18,7 @@ mod scan;
 mod scatter;
 mod select_and_scatter;
 mod sort;
+mod suspension;
 mod thread_group;
 mod top_k;
 mod tuple;

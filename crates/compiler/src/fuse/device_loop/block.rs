@@ -5,12 +5,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use target::Target;
 
 use crate::analysis::{Counter, combined_shape, count_uses, is_pointwise, unshaped};
-use crate::cost::device_loop::{MAX_COPIED_CARRY, MAX_LOOP_NODES, MAX_LOOP_OPERANDS};
+use crate::cost::device_loop::{MAX_COPIED_CARRY, MAX_LOOP_NODES, MAX_LOOP_OPERANDS, MAX_WASTE};
+use crate::cost::fusion::SMALL_ARRAY;
 use crate::cost::split_reduction::SHORT_REDUCTION;
 use crate::fuse::kind::check_regions;
 use crate::fuse::roots::cut_in_kernel;
 use crate::fuse::{Root, RootKind};
-use crate::rewrite::{ExcessPrecision, shares_predicate, unmasked, without_scatters};
+use crate::rewrite::{
+    ExcessPrecision, in_place, is_update, shares_predicate, unmasked, with_row_stores, without_scatters,
+};
 
 pub struct LoopBlock {
     /// Tells it from the other blocks of its loop.
@@ -19,8 +22,10 @@ pub struct LoopBlock {
     pub excess: ExcessPrecision,
     pub roots: Vec<Root>,
     pub nested: FxHashMap<NodeId, Nested>,
-    /// For each result, whether it is an update of its parameter that is made in device memory.
-    pub in_place: Vec<bool>,
+    /// For each result, the updates of its parameter that make it in device memory, in order. Most have none.
+    pub updates: Vec<Vec<Value>>,
+    /// The sizes of the large arrays that it updates, which kernels of the host's would do in place.
+    pub sliced: Vec<u64>,
     /// The values that some root reads.
     read: FxHashSet<Value>,
 }
@@ -34,6 +39,7 @@ pub struct Loop {
     /// Its result is a scalar, or else has an element for each row, which then stops by itself.
     pub condition: LoopBlock,
     pub body: LoopBlock,
+    /// Without them it is *open*, as is a loop around one that is: a kernel may have to stop in the middle of it.
     pub trips: Option<u64>,
 }
 
@@ -65,7 +71,25 @@ impl LoopBlock {
     }
 
     pub fn is_in_place(&self, result: usize) -> bool {
-        self.in_place[result]
+        !self.updates[result].is_empty()
+    }
+
+    /// The scatter that updates a result in place, if one does. Each of its rows writes only its own part.
+    pub fn row_stores(&self, result: usize) -> Option<&Node> {
+        Some(self.graph.def(*self.updates[result].first()?)).filter(|node| matches!(node.op, Op::Scatter { .. }))
+    }
+
+    /// The open loops within it, at any depth.
+    pub fn open_loops(&self) -> Vec<&Loop> {
+        let mut loops = Vec::new();
+        for nested in self.roots.iter().filter_map(|root| self.nested.get(&root.node)) {
+            match nested {
+                Nested::Loop(inner) if inner.trips.is_some() => {}
+                Nested::Loop(inner) => loops.extend([&**inner].into_iter().chain(inner.body.open_loops())),
+                Nested::Case(branches) => loops.extend(branches.iter().flat_map(LoopBlock::open_loops)),
+            }
+        }
+        loops
     }
 
     /// Whether a root has to be kept, rather than computed as the results are handed on.
@@ -81,18 +105,21 @@ impl LoopBlock {
 impl Reader<'_> {
     fn read_loop(&mut self, graph: &Graph, node: &Node, is_outermost: bool) -> Option<Loop> {
         let Op::While { condition, body } = &node.op else { return None };
-        let trips = Counter::find(graph, node).map(|counter| counter.trips);
-        // A kernel can hand back to the host only between iterations of the outermost loop.
-        if trips.is_none() && !is_outermost {
-            return None;
-        }
         let (condition, body) = match unmasked(condition, body) {
             Some(graphs) => graphs,
             None if shares_predicate(condition, body) => return None,
             None => (Graph::clone(condition), Graph::clone(body)),
         };
+        let changed = in_place(&body, node.results.len()).ok()?;
+        // Only the outermost loop leaves carries in device memory, so such a loop had better be the outermost.
+        if !is_outermost && changed.as_ref().is_some_and(writes_a_sliver) {
+            return None;
+        }
+        let body = changed.filter(|_| is_outermost).unwrap_or(body);
         let body = self.read_block(&body, is_outermost)?;
-        Some(Loop { condition: self.read_block(&condition, false)?, body, trips })
+        let condition = self.read_block(&condition, false).filter(|condition| condition.open_loops().is_empty())?;
+        let trips = Counter::find(graph, node).filter(|_| body.open_loops().is_empty()).map(|counter| counter.trips);
+        Some(Loop { condition, body, trips })
     }
 
     fn read_block(&mut self, original: &Graph, may_update: bool) -> Option<LoopBlock> {
@@ -102,10 +129,20 @@ impl Reader<'_> {
         if self.nodes > MAX_LOOP_NODES || self.arguments > MAX_LOOP_OPERANDS {
             return None;
         }
-        let graph = without_scatters(original)?;
-        let in_place: Vec<bool> = (0..graph.results.len()).map(|n| may_update && self.is_in_place(&graph, n)).collect();
-        let updates: Vec<Value> = (0..in_place.len()).filter(|&n| in_place[n]).map(|n| graph.results[n]).collect();
-        let roots = cut_in_kernel(&graph, self.target, |node| kind_in_kernel(&graph, node, &updates))?;
+        let with_stores = (may_update && self.may_read_updated).then(|| with_row_stores(original)).flatten();
+        let (source, stored) = with_stores.as_ref().map_or((original, &[][..]), |(graph, stored)| (graph, stored));
+        let mut graph = without_scatters(source)?;
+        let carries = graph.results.len();
+        let mut updates = vec![Vec::new(); carries];
+        for carry in (0..carries).filter(|_| may_update) {
+            updates[carry] = match stored.get(carry) {
+                Some(true) => vec![unshaped(&graph, graph.results[carry])],
+                _ => self.updates_in_place(&mut graph, carry),
+            };
+        }
+        let placed = updates.concat();
+        graph.results.extend(updates.iter().flat_map(|chain| chain.iter().rev().skip(1)));
+        let roots = cut_in_kernel(&graph, self.target, |node| kind_in_kernel(&graph, node, &placed))?;
 
         let mut nested = FxHashMap::default();
         let mut excess = ExcessPrecision::of(&graph);
@@ -120,8 +157,11 @@ impl Reader<'_> {
             }
             read.extend(root.reads.iter().map(|read| &read.value).chain(&root.needs));
         }
+        graph.results.truncate(carries);
+        let sliced = original.nodes().filter(|(_, node)| is_update(original, node));
+        let sliced = sliced.map(|(_, node)| original.ty(node.results[0]).elements()).collect();
         self.blocks += 1;
-        Some(LoopBlock { number: self.blocks, graph, excess, roots, nested, in_place, read })
+        Some(LoopBlock { number: self.blocks, graph, excess, roots, nested, updates, sliced, read })
     }
 
     fn read_nested(&mut self, graph: &Graph, node: &Node) -> Option<Nested> {
@@ -131,16 +171,45 @@ impl Reader<'_> {
         branches.iter().map(|branch| self.read_block(branch, false)).collect::<Option<_>>().map(Nested::Case)
     }
 
-    /// Whether a body changes only a part of a carry, which is then better left in device memory.
-    fn is_in_place(&self, body: &Graph, carry: usize) -> bool {
+    /// The updates of a carry, if a body changes only parts of it. It is then better left in device memory.
+    ///
+    /// Several in a row are each made an update of the parameter, and their readers compute what they read from that.
+    fn updates_in_place(&self, body: &mut Graph, carry: usize) -> Vec<Value> {
         let result = body.results[carry];
-        let node = body.def(result);
-        node.op == Op::DynamicUpdateSlice
-            && node.operands[0] == body.parameters()[carry]
-            && body.ty(result).elements() > MAX_COPIED_CARRY
+        let parameter = body.parameters()[carry];
+        let earlier =
+            |&value: &Value| (body.def(value).op == Op::DynamicUpdateSlice).then(|| body.def(value).operands[0]);
+        let mut chain = Vec::from_iter(std::iter::successors(Some(result), earlier));
+        if chain.pop() != Some(parameter) || chain.is_empty() || body.ty(result).elements() <= MAX_COPIED_CARRY {
+            return Vec::new();
+        }
+        if chain.len() == 1
             && count_uses(body, result) == 1
-            && (self.may_read_updated || count_uses(body, node.operands[0]) == 1)
+            && (self.may_read_updated || count_uses(body, parameter) == 1)
+        {
+            return chain;
+        }
+        if !self.may_read_updated || body.ty(result).elements() <= SMALL_ARRAY {
+            return Vec::new();
+        }
+        let separate = |update: Value| {
+            let Node { op, mut operands, location, .. } = body.def(update).clone();
+            operands[0] = parameter;
+            let id = body.push(op, &operands, [body.ty(result).clone()], location);
+            body.results[carry] = body.node(id).results[0];
+            body.results[carry]
+        };
+        chain.into_iter().rev().map(separate).collect()
     }
+}
+
+/// Whether a body changes a very small part of a large carry.
+fn writes_a_sliver(body: &Graph) -> bool {
+    let is_sliver = |node: &Node| {
+        let elements = |operand: usize| body.ty(node.operands[operand]).elements();
+        node.op == Op::DynamicUpdateSlice && is_update(body, node) && elements(1) < elements(0) / MAX_WASTE
+    };
+    body.results.iter().any(|&result| is_sliver(body.def(result)))
 }
 
 /// How a node is carried out in a loop's kernel, if it can be. `updates` are made in device memory.
@@ -149,7 +218,7 @@ fn kind_in_kernel(graph: &Graph, node: &Node, updates: &[Value]) -> Option<RootK
         _ if node.results.iter().any(|&result| graph.ty(result).bytes() == 0) => return None,
         Op::Parameter(_) | Op::Constant(_) | Op::Iota { .. } => RootKind::Given,
         Op::While { .. } | Op::Case { .. } => return Some(RootKind::Host),
-        Op::DynamicUpdateSlice if updates.contains(&node.results[0]) => RootKind::Placing,
+        Op::DynamicUpdateSlice | Op::Scatter { .. } if updates.contains(&node.results[0]) => RootKind::Placing,
         Op::Dot(_) if !accumulates_well(graph.dtype(node.operands[0]), graph.dtype(node.results[0])) => return None,
         Op::Reduce { .. } | Op::Dot(_) if combined_shape(graph, node).iter().product::<u64>() > SHORT_REDUCTION => {
             RootKind::Reduction

@@ -71,7 +71,9 @@ struct Links<'a> {
     deciders: Vec<BlockValue>,
     /// The roots that update a carry in place.
     updates: Vec<(&'a LoopBlock, &'a Root)>,
-    /// Whether an array that is updated in place is also read.
+    /// The carries that are updated by row stores, each with the positions of those.
+    stored: Vec<[KeptArray<'a>; 2]>,
+    /// Whether any other array that is updated in place is also read.
     reads_updated: bool,
 }
 
@@ -88,12 +90,12 @@ impl RowSplit {
     pub fn candidates(outer: &Loop) -> impl Iterator<Item = RowSplit> {
         let mut links = Links::default();
         let is_kept: Vec<bool> = (0..outer.body.graph.parameters().len())
-            .map(|number| number < outer.body.graph.results.len() && !outer.body.is_in_place(number))
+            .map(|number| number < outer.body.graph.results.len() && has_rows(&outer.body, number))
             .collect();
         links.add_loop(outer, &is_kept);
-        let carries = (0..outer.body.graph.results.len()).map(|carry| match is_kept[carry] {
-            true => kept(&outer.body, outer.body.parameter(carry)),
-            false => KeptArray {
+        let carries = (0..outer.body.graph.results.len()).map(|carry| match outer.body.is_in_place(carry) {
+            false => kept(&outer.body, outer.body.parameter(carry)),
+            true => KeptArray {
                 shape: outer.body.graph.shape(outer.body.graph.def(outer.body.result(carry)).operands[1]),
                 ..kept(&outer.body, outer.body.result(carry))
             },
@@ -101,13 +103,22 @@ impl RowSplit {
         let mut carries: Vec<KeptArray> = carries.collect();
         carries.sort_by_key(|carry| std::cmp::Reverse(carry.elements()));
 
-        let goes_on = kept(&outer.condition, outer.condition.result(0));
         let mut seeds: Vec<(u64, Vec<(BlockValue, u64)>)> = Vec::new();
-        if goes_on.elements() > 1 {
-            // Each carry's rows are the ones that its mask was taken away from. One that is in place has no mask.
-            let leading = |carry: &KeptArray| (carry.key, carry.elements() / goes_on.elements());
-            if is_kept[..carries.len()].iter().all(|&is_kept| is_kept) {
-                seeds.push((goes_on.elements(), carries.iter().chain([&goes_on]).map(leading).collect()));
+        let rows_of = |each: &Loop| kept(&each.condition, each.condition.result(0)).elements();
+        let mut batches = outer.body.open_loops();
+        batches.push(outer);
+        batches.retain(|&each| rows_of(each) > 1);
+        if let Some(rows) = batches.first().map(|&first| rows_of(first)) {
+            // Each carry's rows are the ones that its mask was taken away from. Any other has no mask.
+            let leading = |Loop { condition, body, .. }: &Loop| {
+                let carries = (0..body.graph.results.len()).map(|carry| kept(body, body.parameter(carry)));
+                let arrays = carries.chain([kept(condition, condition.result(0))]);
+                Vec::from_iter(arrays.map(|array| (array.key, array.elements() / rows)))
+            };
+            if batches.iter().all(|&each| {
+                rows_of(each) == rows && (0..each.body.updates.len()).all(|carry| has_rows(&each.body, carry))
+            }) {
+                seeds.push((rows, batches.into_iter().flat_map(leading).collect()));
             }
         } else if let Some(largest) = carries.first() {
             let bounds = largest.boundaries();
@@ -120,6 +131,11 @@ impl RowSplit {
         }
         seeds.into_iter().filter_map(move |(rows, seed)| links.solve(rows, &seed, &carries))
     }
+}
+
+/// Whether a carry can be dealt out by rows, in the kernel or in device memory.
+fn has_rows(body: &LoopBlock, carry: usize) -> bool {
+    !body.is_in_place(carry) || body.row_stores(carry).is_some()
 }
 
 fn kept(block: &LoopBlock, value: Value) -> KeptArray<'_> {
@@ -154,11 +170,18 @@ impl<'a> Links<'a> {
         for number in (0..is_kept.len()).filter(|&number| is_kept[number]) {
             let carry = kept(body, body.parameter(number));
             self.all.push(Link::Same(carry, kept(condition, condition.parameter(number))));
-            if number < body.graph.results.len() {
-                self.add_same(carry, body, body.result(number), is_kept);
+            if number >= body.graph.results.len() {
+                continue;
+            }
+            match body.row_stores(number) {
+                Some(stores) => {
+                    let shape = body.graph.shape(stores.operands[1]);
+                    self.stored.push([carry, KeptArray { shape, ..kept(body, stores.results[0]) }]);
+                }
+                None => self.add_same(carry, body, body.result(number), is_kept),
             }
         }
-        let in_place: Vec<usize> = (0..body.graph.results.len()).filter(|&carry| body.is_in_place(carry)).collect();
+        let in_place: Vec<usize> = (0..body.graph.results.len()).filter(|&carry| !has_rows(body, carry)).collect();
         for block in [condition, body] {
             self.add_block(block, is_kept);
             let uses = |&carry: &usize| count_uses(&block.graph, block.parameter(carry));
@@ -188,7 +211,7 @@ impl<'a> Links<'a> {
             for read in root.reads.iter().filter(|read| Self::keeps(block, read.value, is_kept)) {
                 self.all.push(Link::Reads(own, kept(block, read.value), read));
             }
-            if matches!(root.kind, RootKind::Placing) {
+            if matches!(root.kind, RootKind::Placing) && node.op == Op::DynamicUpdateSlice {
                 self.updates.push((block, root));
             }
             let operands = || node.operands.iter().map(|&operand| unshaped(&block.graph, operand));
@@ -230,6 +253,13 @@ impl<'a> Links<'a> {
         if rows > 1 {
             if self.reads_updated {
                 return None;
+            }
+            for (array, rows_written) in self.stored.iter().flat_map(|pair| pair.map(|array| (array, pair[1].shape[0])))
+            {
+                let stride = Some(array.elements() / rows);
+                if !rows_written.is_multiple_of(rows) || *known.entry(array.key).or_insert(stride) != stride {
+                    return None;
+                }
             }
             known.extend(self.deciders.iter().map(|&key| (key, None)));
             self.propagate(rows, &mut known)?;

@@ -5,6 +5,7 @@ use ir::{Op, Value};
 use super::{Loop, LoopBlock, Nested, RowSplit};
 use crate::analysis::combined_shape;
 use crate::cost::device_loop::{ComputeKind, ComputeWork, LoopProblem, LoopWork, RootWork, Row};
+use crate::cost::fusion::SMALL_ARRAY;
 use crate::fuse::{Root, RootKind};
 
 pub fn describe(outer: &Loop, split: &RowSplit) -> LoopProblem {
@@ -47,6 +48,8 @@ fn compute_work(block: &LoopBlock, root: &Root, split: &RowSplit) -> ComputeWork
     let node = graph.node(root.node);
     let domain = graph.ty(root.domain(graph));
     let is_shared = matches!(root.kind, RootKind::Reduction);
+    let is_update = matches!(node.op, Op::DynamicUpdateSlice | Op::Select) && block.sliced.contains(&domain.elements());
+    let elements = if is_update { SMALL_ARRAY } else { domain.elements() };
     ComputeWork {
         kind: match root.kind {
             RootKind::Placing => ComputeKind::UpdateInPlace,
@@ -54,8 +57,8 @@ fn compute_work(block: &LoopBlock, root: &Root, split: &RowSplit) -> ComputeWork
             RootKind::Reduction => ComputeKind::Reduction,
             _ => ComputeKind::Elementwise,
         },
-        elements: domain.elements(),
-        bytes: domain.bytes(),
+        elements,
+        bytes: elements * domain.dtype.bytes(),
         row_elements: domain.elements() / split.or_whole(block, node.results[0]).rows,
         steps: if is_shared { combined_shape(graph, node).iter().product() } else { 1 },
         instructions: root.executed,
