@@ -25,6 +25,8 @@ pub struct Options {
     pub tuning: Arc<Tuning>,
     /// How many of its best candidates each costly kernel that `tuning` lacks puts up for a trial.
     pub rivals: usize,
+    /// A program that needs more computes values again, or spills them, if that makes it fit.
+    pub memory: Option<executable::MemoryLimit>,
 }
 
 /// Measured choices: for each [kind of GPU](gpu_key), and each problem in its text form, that of a configuration.
@@ -44,6 +46,7 @@ impl Default for Options {
             candidate: None,
             tuning: Arc::default(),
             rivals: 0,
+            memory: None,
         }
     }
 }

@@ -49,6 +49,24 @@ impl Program {
         &self.signature
     }
 
+    /// The same program with the signature of an earlier compile, which may have paired fewer results with arguments.
+    pub fn with_signature(mut self, earlier: &Signature) -> Option<Self> {
+        for (own, other) in self.signature.parameters.iter_mut().zip(&earlier.parameters) {
+            own.donated = other.donated;
+        }
+        for (own, other) in self.signature.results.iter_mut().zip(&earlier.results) {
+            own.alias = other.alias;
+        }
+        (self.signature == *earlier).then_some(self)
+    }
+
+    /// If it may spill, the same program with no atomics on floats, whose arrays have to stay on the device.
+    pub fn without_float_atomics(&self) -> Option<Self> {
+        let options = Options { deterministic: true, ..self.options.clone() };
+        let may_help = options != self.options && options.memory.is_some_and(|limit| limit.may_spill);
+        may_help.then(|| Self { main: self.main.clone(), signature: self.signature.clone(), options })
+    }
+
     /// The simplified program, on arrays as they lie in memory.
     pub fn graph(&self) -> &Graph {
         &self.main
@@ -61,6 +79,6 @@ impl Program {
 
     /// Writes and schedules the kernels of a plan that was made for the same target.
     pub fn lower(&self, plan: &Plan, target: &Target) -> Result<Lowered, Error> {
-        schedule::lower(plan, &self.signature, target)
+        schedule::lower(plan, &self.signature, target, self.options.memory)
     }
 }

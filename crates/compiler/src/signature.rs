@@ -38,11 +38,11 @@ pub fn describe(module: &Module, tilings: Tilings, options: &Options) -> Signatu
     }
 }
 
-/// For each result, the parameter whose memory it takes: the one that asked for it, else the next of its size.
+/// For each result, the parameter whose memory it takes: the one that asked for it, else the next of its size in its memory.
 fn aliases(parameters: &[Array], donations: &[Donation], results: &[Array]) -> Vec<Option<u32>> {
-    let size = |array: &Array| Some(array.ty.bytes()).filter(|&bytes| bytes > 0 && array.memory == MemoryKind::Device);
+    let size = |array: &Array| Some((array.ty.bytes(), array.memory)).filter(|&(bytes, _)| bytes > 0);
     let mut aliases = vec![None; results.len()];
-    let mut spare: FxHashMap<u64, VecDeque<u32>> = FxHashMap::default();
+    let mut spare: FxHashMap<(u64, MemoryKind), VecDeque<u32>> = FxHashMap::default();
     for (number, (parameter, &donation)) in (0..).zip(parameters.iter().zip(donations)) {
         match (donation, size(parameter)) {
             (Donation::Kept, _) | (_, None) => {}

@@ -6,7 +6,7 @@ use target::Target;
 use super::Machine;
 
 /// A launch whose arguments have more bytes than this hides its own fixed cost.
-const SMALL_BYTES: u64 = 16 << 20;
+pub const SMALL_BYTES: u64 = 16 << 20;
 /// With no more threads it touches little of larger arrays, as the update of a cache does.
 const FEW_THREADS: u64 = 1 << 13;
 /// Holding launches back keeps their arrays alive, so there is a limit to it.

@@ -84,14 +84,19 @@ impl<'a> EmitContext<'a> {
     pub fn repeat(&self, count: u64, body: impl FnOnce()) {
         if count > 0 {
             let body = self.collect(body);
-            self.commands.borrow_mut().push(Command::Repeat { count, body });
+            self.commands.borrow_mut().push(Command::Repeat { count, body, carries: Vec::new() });
         }
     }
 
     /// The host waits for the first byte of `flag`, and repeats what `body` appends while that is not zero.
     pub fn repeat_while(&self, flag: Array, body: impl FnOnce()) {
         let body = self.collect(body);
-        self.commands.borrow_mut().push(Command::While { condition: Vec::new(), predicate: flag.id, body });
+        self.commands.borrow_mut().push(Command::While {
+            condition: Vec::new(),
+            predicate: flag.id,
+            body,
+            carries: Vec::new(),
+        });
     }
 
     fn collect(&self, append: impl FnOnce()) -> Vec<Command> {
