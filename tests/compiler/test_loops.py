@@ -215,6 +215,57 @@ def test_data_dependent_loop_inside_a_scan():
     check(lambda xs: lax.scan(lambda total, x: (total + jax.vmap(cube_root)(x),) * 2, xs[0], xs), random((3, 20)))
 
 
+def walk(n, x, slow=lambda x: x):
+    """Loops in loops, beside each other and in branches. None is counted but the outermost."""
+
+    def until(limit, step, x):
+        return lax.while_loop(lambda s: s[0] < limit, lambda s: (s[0] + 1, step(s[0], s[1])), (0, x))[1]
+
+    def outer(x, i):
+        x = until(n, lambda j, x: until(j % 3, lambda k, x: slow((3 * x + k) % 101), x) + j, x)
+        x = lax.cond(x[0] % 2 == 0, lambda: until(x[1] % 4, lambda k, x: (x + x.sum()) % 97, x), lambda: x + i)
+        return x, x
+
+    return lax.scan(outer, x, jnp.arange(5))
+
+
+@on(*WAVE_SIZES)
+@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_nested_loops_and_branches_run_in_one_kernel(device, width, is_batched):
+    function = jax.vmap(walk) if is_batched else walk
+    batch = (7,) if is_batched else ()
+    arguments = np.abs(random(batch, np.int32)) + 2, np.abs(random((*batch, width), np.int32))
+    check(function, *arguments)
+    assert count(function, *arguments)["launches"] <= 3
+
+
+@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_nested_loops_go_on_where_their_kernel_stopped(width, is_batched):
+    """The branch that is never taken makes the cost model allow only a few iterations in a launch."""
+
+    def run(n, x, never):
+        crawl = lambda x: lax.fori_loop(0, 200_000, lambda _, x: x * x + 1, x)  # noqa: E731
+        function = lambda n, x: walk(n, x, lambda x: lax.cond(never, crawl, lambda x: x, x))  # noqa: E731
+        return (jax.vmap(function) if is_batched else function)(n, x)
+
+    batch = (3,) if is_batched else ()
+    arguments = np.abs(random(batch, np.int32)) + 6, np.abs(random((*batch, width), np.int32)), np.False_
+    check(run, *arguments)
+    assert 4 < count(run, *arguments)["launches"] < 150
+
+
+@isolated()
+def test_a_small_branch_needs_no_wait():
+    def run(x):
+        return jnp.sort(lax.cond(x[0] > 0, lambda: x / x.sum(), lambda: jnp.exp(x)))
+
+    for sign in (1, -1):
+        check(run, sign * (np.abs(random(50)) + 1))
+    assert count(run, random(50))["host_waits"] <= 1
+
+
 @pytest.mark.parametrize(
     ("first", "goes_on", "step"),
     [(0, lambda i: i <= 6, 2), (9, lambda i: i > 2, -3), (3, lambda i: i != 11, 4), (5, lambda i: i < 2, 1)],

@@ -1,19 +1,20 @@
 //! A program's steps on arrays that have no place in memory yet.
 
 use std::cell::{Ref, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use executable::{ALIGNMENT, Base, Slice};
-use ir::{DType, Exchange, Literal, Location, TensorType};
-use kernel::{Kernel, Space};
+use ir::{DType, Exchange, Literal, Location, MemoryKind, TensorType};
+use kernel::{Kernel, Op, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ArrayId(u32);
 entity_impl!(ArrayId, "array");
 
-/// An array in device memory. It starts at a multiple of 16 bytes.
+/// An array in memory. It starts at a multiple of 16 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Array {
     pub id: ArrayId,
@@ -21,9 +22,35 @@ pub struct Array {
     pub length: u64,
 }
 
-#[derive(Clone, Copy)]
+/// Which memory an array is in. Kernels reach all, but their atomics only the device's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    Device,
+    /// Pinned host memory, as the program asks.
+    Host,
+    /// Pinned host memory, for want of room.
+    Spill,
+}
+
+impl From<MemoryKind> for Tier {
+    fn from(kind: MemoryKind) -> Self {
+        if kind == MemoryKind::Device { Tier::Device } else { Tier::Host }
+    }
+}
+
+/// What an array holds, for messages.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// `None` for a kernel's scratch.
+    pub ty: Option<TensorType>,
+    pub location: Location,
+}
+
+#[derive(Clone)]
 pub struct Storage {
     pub bytes: u64,
+    pub tier: Tier,
+    pub origin: Origin,
     /// Where the array has to be, unless it is a temporary.
     pub place: Option<Slice>,
 }
@@ -39,26 +66,39 @@ pub struct Arrays {
     /// Spares hashing a large constant at every read of it. Each entry keeps its address from being used again.
     by_address: RefCell<FxHashMap<Address, (Literal, Array)>>,
     kernels: RefCell<FxHashSet<Rc<Kernel>>>,
+    /// Of the operation whose arrays are made next.
+    pub location: RefCell<Location>,
 }
 
 impl Arrays {
-    fn add(&self, dtype: DType, length: u64, place: Option<(Base, u64)>) -> Array {
-        let size = length * dtype.bytes();
-        let place = place.map(|(base, offset)| Slice { base, offset, size });
-        Array { id: self.storage.borrow_mut().push(Storage { bytes: size, place }), dtype, length }
+    fn add(&self, dtype: DType, length: u64, tier: Tier, ty: Option<&TensorType>, place: Option<(Base, u64)>) -> Array {
+        let bytes = length * dtype.bytes();
+        let place = place.map(|(base, offset)| Slice { base, offset, size: bytes });
+        let origin = Origin { ty: ty.cloned(), location: self.location.borrow().clone() };
+        Array { id: self.storage.borrow_mut().push(Storage { bytes, tier, origin, place }), dtype, length }
     }
 
+    /// Scratch in device memory.
     pub fn temporary(&self, dtype: DType, length: u64) -> Array {
-        self.add(dtype, length, None)
+        self.add(dtype, length, Tier::Device, None, None)
     }
 
-    /// A temporary of the same size as another array.
+    pub fn temporary_in(&self, tier: Tier, ty: &TensorType) -> Array {
+        self.add(ty.dtype, ty.elements(), tier, Some(ty), None)
+    }
+
+    /// A temporary like another array.
     pub fn twin(&self, id: ArrayId) -> ArrayId {
-        self.temporary(DType::U8, self.bytes(id)).id
+        self.twin_in(self.tier(id), id)
     }
 
-    pub fn placed(&self, dtype: DType, length: u64, base: Base) -> Array {
-        self.add(dtype, length, Some((base, 0)))
+    pub fn twin_in(&self, tier: Tier, id: ArrayId) -> ArrayId {
+        let storage = &mut *self.storage.borrow_mut();
+        storage.push(Storage { tier, place: None, ..storage[id].clone() })
+    }
+
+    pub fn placed(&self, tier: Tier, ty: &TensorType, base: Base) -> Array {
+        self.add(ty.dtype, ty.elements(), tier, Some(ty), Some((base, 0)))
     }
 
     pub fn constant(&self, literal: &Literal) -> Array {
@@ -73,7 +113,13 @@ impl Arrays {
             for _ in 0..literal.ty.bytes() as usize / literal.bytes.len().max(1) {
                 constants.extend(&*literal.bytes);
             }
-            self.add(literal.ty.dtype, literal.ty.elements(), Some((Base::Constants, offset as u64)))
+            self.add(
+                literal.ty.dtype,
+                literal.ty.elements(),
+                Tier::Device,
+                None,
+                Some((Base::Constants, offset as u64)),
+            )
         });
         self.by_address.borrow_mut().insert(address, (literal.clone(), array));
         array
@@ -93,8 +139,18 @@ impl Arrays {
         self.storage.borrow()[id].bytes
     }
 
-    pub fn is_temporary(&self, id: ArrayId) -> bool {
-        self.storage.borrow()[id].place.is_none()
+    pub fn tier(&self, id: ArrayId) -> Tier {
+        self.storage.borrow()[id].tier
+    }
+
+    /// What it takes of the device's temporaries, unless it comes to share a result's memory.
+    pub fn temporary_bytes(&self, id: ArrayId) -> u64 {
+        let array = &self.storage.borrow()[id];
+        if array.place.is_none() && array.tier == Tier::Device { array.bytes } else { 0 }
+    }
+
+    pub fn constant_bytes(&self) -> u64 {
+        self.constants.borrow().len() as u64
     }
 
     pub fn storage(&self) -> Ref<'_, PrimaryMap<ArrayId, Storage>> {
@@ -120,6 +176,16 @@ impl Part {
         let writes = self.kernel.arguments().map(|memory| self.kernel.memories[memory].space == Space::Output);
         self.arguments.iter().copied().zip(writes)
     }
+
+    /// The arguments that the kernel updates with atomics.
+    pub fn atomic_arguments(&self) -> impl Iterator<Item = ArrayId> {
+        let targets = self.kernel.values.values().filter_map(|value| match &value.op {
+            Op::Atomic(_, access, _) => Some(access.buffer.memory),
+            _ => None,
+        });
+        let targets: FxHashSet<_> = targets.collect();
+        self.kernel.arguments().zip(&self.arguments).filter(move |(memory, _)| targets.contains(memory)).map(|it| *it.1)
+    }
 }
 
 /// The most arguments that a launch passes directly, of the 512 pointers that fit HIP's 4 KiB. A kernel with more
@@ -131,11 +197,13 @@ pub const MAX_ARGUMENTS: usize = 500;
 pub struct Launch {
     pub parts: Vec<Part>,
     pub label: String,
+    /// Its share of its fusion's estimate, in nanoseconds.
+    pub time: f64,
 }
 
 impl Launch {
     pub fn new(part: Part, location: &Location) -> Self {
-        Self { parts: vec![part], label: location.name.as_deref().unwrap_or("kernel").into() }
+        Self { parts: vec![part], label: location.name.as_deref().unwrap_or("kernel").into(), time: 0.0 }
     }
 }
 
@@ -143,17 +211,93 @@ impl Launch {
 #[derive(Clone)]
 pub enum Command {
     Launch(Launch),
-    Copy { from: ArrayId, to: ArrayId },
-    Repeat { count: u64, body: Vec<Command> },
-    While { condition: Vec<Command>, predicate: ArrayId, body: Vec<Command> },
-    Case { index: ArrayId, branches: Vec<Vec<Command>> },
-    Send { channel: i64, from: ArrayId },
-    Receive { channel: i64, to: ArrayId },
-    Exchange { collective: Rc<Collective>, ticket: Option<u32> },
-    Done { collective: Rc<Collective>, ticket: u32 },
+    Copy {
+        from: ArrayId,
+        to: ArrayId,
+    },
+    Transfer {
+        transfer: Transfer,
+        ticket: Option<u32>,
+    },
+    /// Begins the life of an array that holds nothing yet, and takes no step.
+    Allocate(ArrayId),
+    /// Only for ordering: what uses one of these arrays later waits for them all.
+    Barrier(Vec<ArrayId>),
+    /// The `carries` of a loop are written only by copies and transfers that stand directly in its lists.
+    Repeat {
+        count: u64,
+        body: Vec<Command>,
+        carries: Vec<ArrayId>,
+    },
+    While {
+        condition: Vec<Command>,
+        predicate: ArrayId,
+        body: Vec<Command>,
+        carries: Vec<ArrayId>,
+    },
+    /// If it `is_exit`, its first branch is the last thing that a loop does.
+    Case {
+        index: ArrayId,
+        branches: Vec<Vec<Command>>,
+        is_exit: bool,
+    },
+    Send {
+        channel: i64,
+        from: ArrayId,
+    },
+    Receive {
+        channel: i64,
+        to: ArrayId,
+    },
+    Exchange {
+        collective: Rc<Collective>,
+        ticket: Option<u32>,
+    },
+    /// It keeps the arrays of an exchange or a transfer alive for as long as that may be running.
+    Done {
+        arrays: Vec<ArrayId>,
+        ticket: u32,
+    },
+}
+
+/// A copy between the device's memory and the host's.
+#[derive(Clone)]
+pub struct Transfer {
+    pub from: ArrayId,
+    pub to: ArrayId,
+    /// Without one, both arrays are whole.
+    pub window: Option<Window>,
+}
+
+/// The part of one of a transfer's arrays that the whole of the other comes from, or goes to.
+#[derive(Clone)]
+pub struct Window {
+    pub is_of_source: bool,
+    /// In bytes. Where it has `iterations`, this is as it would be in the loop's first, and moves on by `stride`.
+    pub offset: i64,
+    pub stride: i64,
+    /// Those of the counted loop that it stands directly in, during which the transfer takes place.
+    pub iterations: Option<Range<u64>>,
+}
+
+impl Transfer {
+    pub fn whole(from: ArrayId, to: ArrayId) -> Self {
+        Self { from, to, window: None }
+    }
+
+    pub fn replaces_destination(&self) -> bool {
+        self.window.as_ref().is_none_or(|window| window.is_of_source)
+    }
+}
+
+impl From<Transfer> for Command {
+    fn from(transfer: Transfer) -> Self {
+        Command::Transfer { transfer, ticket: None }
+    }
 }
 
 /// An exchange with its arrays, and with what [`executable::ExchangeKernels`] will hold.
+#[derive(Clone)]
 pub struct Collective {
     pub exchange: Exchange,
     pub from: ArrayId,
@@ -201,14 +345,19 @@ impl Command {
             Command::Launch(ref launch) => launch.parts.iter().flat_map(Part::accesses).collect(),
             Command::Copy { from, to } => vec![(from, false), (to, true)],
             Command::Exchange { ref collective, .. } => collective.accesses().collect(),
-            // This keeps them alive for as long as the exchange may be running.
-            Command::Done { ref collective, .. } => collective.accesses().map(|(id, _)| (id, false)).collect(),
+            Command::Transfer { ref transfer, .. } => {
+                let kept = (!transfer.replaces_destination()).then_some((transfer.to, false));
+                [(transfer.from, false), (transfer.to, true)].into_iter().chain(kept).collect()
+            }
+            Command::Done { ref arrays, .. } | Command::Barrier(ref arrays) => {
+                arrays.iter().map(|&id| (id, false)).collect()
+            }
             Command::While { predicate: read, .. }
             | Command::Case { index: read, .. }
             | Command::Send { from: read, .. } => {
                 vec![(read, false)]
             }
-            Command::Receive { to, .. } => vec![(to, true)],
+            Command::Receive { to, .. } | Command::Allocate(to) => vec![(to, true)],
             Command::Repeat { .. } => Vec::new(),
         }
     }
@@ -221,19 +370,45 @@ impl Command {
         }
     }
 
-    /// Replaces the arrays of a launch or a copy by what `name` gives for each, and whether it is written.
-    pub fn rename(&mut self, mut name: impl FnMut(ArrayId, bool) -> ArrayId) {
-        match self {
-            Command::Launch(launch) => {
-                for part in &mut launch.parts {
-                    part.arguments = part.accesses().map(|(id, is_written)| name(id, is_written)).collect();
-                }
+    /// Each array that this or a command inside it touches, once and in order, and whether any writes it.
+    pub fn footprint(&self) -> Vec<(ArrayId, bool)> {
+        let mut all = Vec::new();
+        self.walk(&mut |inner| all.extend(inner.accesses()));
+        all.sort_unstable_by_key(|&(id, is_written)| (id, !is_written));
+        all.dedup_by_key(|access| access.0);
+        all
+    }
+
+    /// Replaces each array, here and in the commands inside, by what `name` gives for it.
+    pub fn rename(&mut self, name: &mut impl FnMut(ArrayId) -> ArrayId) {
+        let ids: Vec<&mut ArrayId> = match self {
+            Command::Launch(launch) => launch.parts.iter_mut().flat_map(|part| &mut part.arguments).collect(),
+            Command::Copy { from, to } | Command::Transfer { transfer: Transfer { from, to, .. }, .. } => {
+                vec![from, to]
             }
-            Command::Copy { from, to } => {
-                *from = name(*from, false);
-                *to = name(*to, true);
+            Command::Barrier(arrays) | Command::Done { arrays, .. } | Command::Repeat { carries: arrays, .. } => {
+                arrays.iter_mut().collect()
             }
-            _ => unreachable!("only launches and copies are renamed"),
+            Command::While { predicate, carries, .. } => carries.iter_mut().chain([predicate]).collect(),
+            Command::Allocate(id)
+            | Command::Case { index: id, .. }
+            | Command::Send { from: id, .. }
+            | Command::Receive { to: id, .. } => vec![id],
+            Command::Exchange { collective, .. } => {
+                let Collective { from, to, scratch, table, .. } = Rc::make_mut(collective);
+                [from, to].into_iter().chain(scratch).chain(table).collect()
+            }
+        };
+        for id in ids {
+            *id = name(*id);
+        }
+        for inner in self.nested_mut().into_iter().flatten() {
+            inner.rename(name);
         }
     }
+}
+
+/// Whether any of these commands, or of those inside them, passes a test.
+pub fn any(commands: &[Command], test: &impl Fn(&Command) -> bool) -> bool {
+    commands.iter().any(|command| test(command) || command.nested().into_iter().any(|inner| any(inner, test)))
 }

@@ -1,25 +1,31 @@
-//! Gives every array a place: the same one as another where that saves a copy, and otherwise an offset in the one
-//! allocation of temporaries that is free for as long as the array lives.
+//! Gives every array a place: the same one as another where that saves a copy, and otherwise an offset that is free for
+//! as long as the array lives, in its memory's one allocation of temporaries or in a result that is yet to be written.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
-use executable::{ALIGNMENT, Base, Slice};
+use executable::{Base, Slice};
 use kernel::Space;
+use rustc_hash::FxHashSet;
 
 use super::liveness::Liveness;
-use crate::command::{ArrayId, Command, Storage};
+use super::pack::{Block, Shelter, pack};
+use crate::command::{ArrayId, Command, Launch, Storage, Tier};
 use crate::error::Error;
 
 /// Smaller arrays are not worth a kernel that has to allow for an output on top of its input.
 const MIN_BYTES_OVERWRITTEN: u64 = 1 << 18;
-/// Arrays of at least this size start at a multiple of it, so that no access straddles more cache lines than it must.
-const LINE_BYTES: u64 = 256;
-const MAX_BYTES: u64 = 1 << 60;
 
 pub struct Places {
     pub slices: PrimaryMap<ArrayId, Slice>,
+    /// Arrays that share their memory have the same.
+    pub classes: PrimaryMap<ArrayId, ArrayId>,
     pub temporary_bytes: u64,
+    pub host_bytes: u64,
+    pub spill_bytes: u64,
+    /// The classes in the device's temporaries, each with its steps.
+    pub lives: Vec<(ArrayId, RangeInclusive<usize>)>,
 }
 
 /// Arrays that share their memory. It is known by one of them.
@@ -32,19 +38,30 @@ struct Class {
 }
 
 struct Classes<'a> {
+    storage: &'a PrimaryMap<ArrayId, Storage>,
     steps: &'a [&'a Command],
     class_of: PrimaryMap<ArrayId, ArrayId>,
     classes: SecondaryMap<ArrayId, Class>,
 }
 
-pub fn assign(storage: &PrimaryMap<ArrayId, Storage>, liveness: Liveness) -> Result<Places, Error> {
-    let mut all = Classes { steps: &liveness.steps, class_of: storage.keys().collect(), classes: SecondaryMap::new() };
+/// If it `shelters`, temporaries may lie in the memory of results.
+pub fn assign(storage: &PrimaryMap<ArrayId, Storage>, liveness: Liveness, shelters: bool) -> Result<Places, Error> {
+    let mut all =
+        Classes { storage, steps: &liveness.steps, class_of: storage.keys().collect(), classes: SecondaryMap::new() };
     for (id, array) in storage {
         let ranges = liveness.ranges[id].iter().map(|range| (range.start, (range.end, id))).collect();
         all.classes[id] = Class { members: vec![id], ranges, place: array.place };
     }
-    // The last copies are those at the ends of loops and of the program, which matter most.
-    for command in liveness.steps.iter().rev() {
+    // The last copies are those at the ends of loops and of the program, which matter most. Those that leave a loop run
+    // only once, and must not keep others from sharing.
+    let exits = liveness.steps.iter().flat_map(|command| match command {
+        Command::Case { branches, is_exit: true, .. } => &branches[0][..],
+        _ => &[],
+    });
+    let exits = Vec::from_iter(exits);
+    let is_exit: FxHashSet<_> = exits.iter().map(|&copy| std::ptr::from_ref(copy)).collect();
+    let others = liveness.steps.iter().rev().filter(|&&command| !is_exit.contains(&std::ptr::from_ref(command)));
+    for command in others.chain(&exits) {
         if let Command::Copy { from, to } = **command {
             all.try_join(from, to);
         }
@@ -57,10 +74,24 @@ pub fn assign(storage: &PrimaryMap<ArrayId, Storage>, liveness: Liveness) -> Res
             inputs.take(8).any(|&(input, _)| all.try_join(input, output));
         }
     }
-    let temporary_bytes = all.place_temporaries(storage)?;
+    let lives = all.lives(Tier::Device);
+    let temporary_bytes = all.place(&lives, Base::Temporaries, shelters)?;
+    let host_bytes = all.place(&all.lives(Tier::Host), Base::Host, false)?;
+    let spill_bytes = all.place(&all.lives(Tier::Spill), Base::Spill, false)?;
     let place =
         |&class: &ArrayId| all.classes[class].place.unwrap_or(Slice { base: Base::Temporaries, offset: 0, size: 0 });
-    Ok(Places { slices: all.class_of.values().map(place).collect(), temporary_bytes })
+    let slices = all.class_of.values().map(place).collect();
+    Ok(Places { slices, classes: all.class_of, temporary_bytes, host_bytes, spill_bytes, lives })
+}
+
+/// Whether a launch may write one array over another, which it is the last to read.
+pub fn may_overwrite(launch: &Launch, input: ArrayId, output: ArrayId) -> bool {
+    let mut users = launch.parts.iter().filter(|part| part.arguments.iter().any(|&id| id == input || id == output));
+    let (Some(part), None) = (users.next(), users.next()) else { return false };
+    let memory = |id| Some(part.kernel.arguments().zip(&part.arguments).find(|argument| *argument.1 == id)?.0);
+    memory(input).zip(memory(output)).is_some_and(|(input, output)| {
+        part.kernel.memories[input].space == Space::Input && part.kernel.can_overwrite(input, output)
+    })
 }
 
 impl Classes<'_> {
@@ -70,6 +101,7 @@ impl Classes<'_> {
         pair.sort_by_key(|&class| self.classes[class].members.len());
         let [small, large] = pair.map(|class| &self.classes[class]);
         let can_be_placed = match (small.place, large.place) {
+            _ if self.storage[a].tier != self.storage[b].tier => false,
             (None, None) => true,
             (Some(place), None) | (None, Some(place)) => matches!(place.base, Base::Result(_)),
             (Some(_), Some(_)) => false,
@@ -99,86 +131,37 @@ impl Classes<'_> {
         if end != start || start.is_multiple_of(2) {
             return end <= start;
         }
-        let launch = match self.steps[start / 2] {
-            Command::Launch(launch) => launch,
-            other => return matches!(other, Command::Copy { .. }),
+        match self.steps[start / 2] {
+            Command::Launch(launch) => may_overwrite(launch, earlier, later),
+            other => matches!(other, Command::Copy { .. }),
+        }
+    }
+
+    /// The classes of one memory that have no place yet, each with its steps from the first to the last.
+    fn lives(&self, tier: Tier) -> Vec<(ArrayId, RangeInclusive<usize>)> {
+        let life = |(id, class): (ArrayId, &Class)| {
+            let (start, _) = class.ranges.first_key_value()?;
+            let (_, (end, _)) = class.ranges.last_key_value()?;
+            let array = &self.storage[id];
+            (class.place.is_none() && array.bytes > 0 && array.tier == tier).then_some((id, start / 2..=(end - 1) / 2))
         };
-        let mut users =
-            launch.parts.iter().filter(|part| part.arguments.iter().any(|&id| id == earlier || id == later));
-        let (Some(part), None) = (users.next(), users.next()) else { return false };
-        let memory = |id| Some(part.kernel.arguments().zip(&part.arguments).find(|argument| *argument.1 == id)?.0);
-        memory(earlier).zip(memory(later)).is_some_and(|(input, output)| {
-            part.kernel.memories[input].space == Space::Input && part.kernel.can_overwrite(input, output)
-        })
+        self.classes.iter().filter_map(life).collect()
     }
 
-    fn place_temporaries(&mut self, storage: &PrimaryMap<ArrayId, Storage>) -> Result<u64, Error> {
-        // Within a step, all that it touches is allocated, largest first, before anything is freed.
-        let mut events = Vec::new();
-        for (id, class) in self.classes.iter().filter(|(id, class)| class.place.is_none() && storage[*id].bytes > 0) {
-            if let Some(((start, _), (_, (end, _)))) = class.ranges.first_key_value().zip(class.ranges.last_key_value())
-            {
-                let order = u64::MAX - storage[id].bytes;
-                events.extend([(start / 2, false, order, id), ((end - 1) / 2, true, order, id)]);
-            }
+    /// Gives these classes their places, and tells how much of `base` they take.
+    fn place(&mut self, lives: &[(ArrayId, RangeInclusive<usize>)], base: Base, shelters: bool) -> Result<u64, Error> {
+        let shelter = |(id, class): (ArrayId, &Class)| {
+            let result = class.place.filter(|place| shelters && matches!(place.base, Base::Result(_)))?;
+            let busy = class.ranges.iter().map(|(start, (end, _))| start / 2..=(end - 1) / 2).collect();
+            (self.storage[id].tier == Tier::Device).then_some((result.base, Shelter { bytes: result.size, busy }))
+        };
+        let (results, shelters): (Vec<_>, Vec<_>) = self.classes.iter().filter_map(shelter).unzip();
+        let blocks = lives.iter().map(|(id, steps)| Block { bytes: self.storage[*id].bytes, steps: steps.clone() });
+        let packing = pack(&Vec::from_iter(blocks), &shelters)?;
+        for (&(id, _), (shelter, offset)) in lives.iter().zip(packing.places) {
+            let base = shelter.map_or(base, |number| results[number]);
+            self.classes[id].place = Some(Slice { base, offset, size: self.storage[id].bytes });
         }
-        events.sort_unstable();
-        let mut heap = Heap::default();
-        for (_, is_freed, _, id) in events {
-            let size = storage[id].bytes;
-            let alignment = if size >= LINE_BYTES { LINE_BYTES } else { ALIGNMENT };
-            match self.classes[id].place {
-                Some(place) if is_freed => heap.free(place.offset, size.next_multiple_of(alignment)),
-                _ => {
-                    let offset = heap.allocate(size.next_multiple_of(alignment), alignment);
-                    self.classes[id].place = Some(Slice { base: Base::Temporaries, offset, size });
-                }
-            }
-            if heap.top > MAX_BYTES {
-                return Err(Error::TooLarge);
-            }
-        }
-        Ok(heap.top)
-    }
-}
-
-/// Best fit among the gaps, in a space that grows.
-#[derive(Default)]
-struct Heap {
-    top: u64,
-    gaps: BTreeMap<u64, u64>,
-    by_size: BTreeSet<(u64, u64)>,
-}
-
-impl Heap {
-    fn take_gap(&mut self, offset: u64) -> u64 {
-        let size = self.gaps.remove(&offset).unwrap_or(0);
-        self.by_size.remove(&(size, offset));
-        size
-    }
-
-    /// The start of the gap that ends at `end`, or `end` itself.
-    fn gap_before(&self, end: u64) -> u64 {
-        self.gaps.range(..end).next_back().filter(|(offset, size)| *offset + *size == end).map_or(end, |gap| *gap.0)
-    }
-
-    fn allocate(&mut self, size: u64, alignment: u64) -> u64 {
-        let fits = |&&(gap, offset): &&(u64, u64)| offset.next_multiple_of(alignment) + size <= offset + gap;
-        let start = self.by_size.range((size, 0)..).take(32).find(fits).map_or(self.gap_before(self.top), |gap| gap.1);
-        let end = start + self.take_gap(start);
-        let offset = start.next_multiple_of(alignment);
-        self.top = self.top.max(offset + size);
-        self.free(start, offset - start);
-        self.free(offset + size, end.saturating_sub(offset + size));
-        offset
-    }
-
-    fn free(&mut self, offset: u64, size: u64) {
-        if size > 0 {
-            let start = self.gap_before(offset);
-            let size = if start < offset { self.take_gap(start) } else { 0 } + size + self.take_gap(offset + size);
-            self.gaps.insert(start, size);
-            self.by_size.insert((size, start));
-        }
+        Ok(packing.bytes)
     }
 }

@@ -3,15 +3,18 @@
 //! Wherever an array has to become another, such as a loop's carry, this writes a copy. Most of those vanish when
 //! the two are given the same memory.
 
+use std::cell::OnceCell;
+
 use cranelift_entity::SecondaryMap;
 use executable::Base;
-use ir::{DType, Graph, Literal, Node, Op, Value};
+use ir::{DType, Graph, Literal, MemoryKind, Node, Op, TensorType, Value};
 use rustc_hash::FxHashSet;
 use target::Target;
 
-use super::{double_buffer, exchange};
-use crate::analysis::{Counter, unshaped};
-use crate::command::{Array, Arrays, Command};
+use super::exchange;
+use crate::analysis::{Counter, ScatterCombiner, Users, overwritten_carries, unshaped};
+use crate::command::{Array, Arrays, Command, Tier, Transfer, Window};
+use crate::cost::fusion::SMALL_ARRAY;
 use crate::emit::{self, EmitContext};
 use crate::fuse::{Fusion, FusionKind, OperandUse};
 use crate::plan::{Action, Config, Plan};
@@ -22,32 +25,17 @@ struct Lowering<'a> {
     target: &'a Target,
     arrays: &'a Arrays,
     stored: SecondaryMap<Value, Option<Array>>,
+    users: OnceCell<Users>,
+    /// Of the counted loop whose body this is, or else one.
+    trips: u64,
     commands: Vec<Command>,
 }
 
+const TO_HOST: Op = Op::Transfer(ir::Transfer::To(MemoryKind::PinnedHost));
+
 /// The commands that compute a plan's graph from `parameters` and leave its results in `results`.
 pub fn of_plan(plan: &Plan, parameters: &[Array], results: &[Array], arrays: &Arrays, target: &Target) -> Vec<Command> {
-    let graph = &plan.graph;
-    let mut lowering = Lowering { plan, graph, target, arrays, stored: SecondaryMap::new(), commands: Vec::new() };
-    for (_, node) in graph.nodes() {
-        match node.op {
-            Op::Parameter(number) => lowering.stored[node.results[0]] = Some(parameters[number]),
-            Op::DeviceIndex => lowering.stored[node.results[0]] = Some(arrays.placed(DType::U32, 1, Base::DeviceIndex)),
-            _ => {}
-        }
-    }
-    for (fusion, action) in &plan.fusions {
-        let node = graph.node(fusion.node);
-        match action {
-            Action::Kernels(choice) => lowering.kernels(fusion, &choice.config),
-            Action::Repeat { counter, is_idle, body } => lowering.counted_loop(node, *counter, *is_idle, body),
-            Action::While { condition, body, tests } => lowering.conditional_loop(node, condition, body, *tests),
-            Action::Case(branches) => lowering.case(node, branches),
-            Action::Host => lowering.transfer(node),
-        }
-    }
-    lowering.assign(&graph.results, results);
-    lowering.commands
+    Lowering::new(plan, arrays, target).run(parameters, results)
 }
 
 /// The commands of some of a plan's fusions, which find what else they read in `inputs`.
@@ -58,8 +46,7 @@ pub fn of_fusions(
     arrays: &Arrays,
     target: &Target,
 ) -> Vec<Command> {
-    let mut lowering =
-        Lowering { plan, graph: &plan.graph, target, arrays, stored: SecondaryMap::new(), commands: Vec::new() };
+    let mut lowering = Lowering::new(plan, arrays, target);
     for &(value, array) in inputs {
         lowering.stored[value] = Some(array);
     }
@@ -69,14 +56,69 @@ pub fn of_fusions(
     lowering.commands
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(plan: &'a Plan, arrays: &'a Arrays, target: &'a Target) -> Self {
+        let graph = &plan.graph;
+        Self {
+            plan,
+            graph,
+            target,
+            arrays,
+            stored: SecondaryMap::new(),
+            users: OnceCell::new(),
+            trips: 1,
+            commands: Vec::new(),
+        }
+    }
+
+    fn run(mut self, parameters: &[Array], results: &[Array]) -> Vec<Command> {
+        let graph = self.graph;
+        let device_index = || self.arrays.placed(Tier::Device, &TensorType::scalar(DType::U32), Base::DeviceIndex);
+        for (_, node) in graph.nodes() {
+            match node.op {
+                Op::Parameter(number) => self.stored[node.results[0]] = Some(parameters[number]),
+                Op::DeviceIndex => self.stored[node.results[0]] = Some(device_index()),
+                _ => {}
+            }
+        }
+        for (fusion, action) in &self.plan.fusions {
+            let node = graph.node(fusion.node);
+            self.arrays.location.replace(node.location.clone());
+            match action {
+                Action::Kernels(choice) => self.timed_kernels(fusion, &choice.config, choice.estimate),
+                Action::Repeat { counter, is_idle, body } => self.counted_loop(node, *counter, *is_idle, body),
+                Action::While { condition, body, tests } => self.conditional_loop(node, condition, body, *tests),
+                Action::Case(branches) => self.case(node, branches),
+                Action::Host => match node.op {
+                    // The array is made when a loop asks for it, which may not need it filled.
+                    Op::Transfer(_) if self.is_only_carried(node) => {}
+                    Op::Transfer(transfer) => self.transfer(node, transfer),
+                    _ => self.meeting(node),
+                },
+            }
+        }
+        self.assign(&graph.results, results);
+        self.commands
+    }
+
+    /// What only repeats or joins arrays on their way to the host is written straight there. It may be larger than the device.
     fn temporary(&self, value: Value) -> Array {
-        self.arrays.temporary(self.graph.dtype(value), self.graph.ty(value).elements())
+        let assembles =
+            matches!(self.graph.def(value).op, Op::Broadcast { .. } | Op::Concatenate { .. } | Op::Pad { .. });
+        let is_for_host = assembles && matches!(self.users().of(value), &[only] if self.graph.node(only).op == TO_HOST);
+        self.temporary_in(if is_for_host { Tier::Host } else { Tier::Device }, value)
+    }
+
+    fn temporary_in(&self, tier: Tier, value: Value) -> Array {
+        self.arrays.temporary_in(tier, self.graph.ty(value))
     }
 
     fn copy(&mut self, from: Array, to: Array) {
         if from.id != to.id && self.arrays.bytes(to.id) > 0 {
-            self.commands.push(Command::Copy { from: from.id, to: to.id });
+            self.commands.push(match self.arrays.tier(from.id) == self.arrays.tier(to.id) {
+                true => Command::Copy { from: from.id, to: to.id },
+                false => Transfer::whole(from.id, to.id).into(),
+            });
         }
     }
 
@@ -86,14 +128,43 @@ impl Lowering<'_> {
         self.commands.extend(cx.finish());
     }
 
+    /// If a value is made from nothing, what that is and in which memory.
+    fn filling(&self, value: Value) -> Option<(Value, Tier)> {
+        let source = unshaped(self.graph, value);
+        let node = self.graph.def(source);
+        let (source, tier) = if node.op == TO_HOST {
+            (unshaped(self.graph, node.operands[0]), Tier::Host)
+        } else {
+            (source, Tier::Device)
+        };
+        self.plan.fills.contains_key(&source).then_some((source, tier))
+    }
+
+    /// Whether a node moves to the host what is made from nothing, and only for loops to carry.
+    fn is_only_carried(&self, node: &Node) -> bool {
+        let moved = node.results[0];
+        let carries = |reader: &Node| {
+            matches!(reader.op, Op::While { .. }) && !reader.operands[reader.results.len()..].contains(&moved)
+        };
+        node.op == TO_HOST
+            && self.filling(moved).is_some()
+            && self.users().of(moved).iter().all(|&reader| carries(self.graph.node(reader)))
+    }
+
+    fn users(&self) -> &Users {
+        self.users.get_or_init(|| Users::of_graph(self.graph))
+    }
+
     /// The array that holds `value`. One that is made from nothing is written anew for each that asks.
     fn array(&mut self, value: Value) -> Array {
-        let source = unshaped(self.graph, value);
-        if let Some(config) = self.plan.fills.get(&source) {
-            let array = self.temporary(source);
+        let is_made = |tier| tier == Tier::Host && self.stored[unshaped(self.graph, value)].is_some();
+        if let Some((source, tier)) = self.filling(value).filter(|&(_, tier)| !is_made(tier)) {
+            let array = self.temporary_in(tier, source);
+            let config = &self.plan.fills[&source];
             self.emit(&Fusion::of_constant(self.graph, source), |cx| emit::fill(cx, source, array, config));
             return array;
         }
+        let source = unshaped(self.graph, value);
         match (self.stored[source], self.graph.literal(source)) {
             (Some(array), _) => array,
             _ if self.graph.ty(source).bytes() == 0 => self.temporary(source),
@@ -101,12 +172,22 @@ impl Lowering<'_> {
         }
     }
 
-    /// A new array that starts as `value`.
-    fn own_copy(&mut self, value: Value) -> Array {
+    /// A new array that starts as `value`, in the given memory or else in the same.
+    fn own_copy(&mut self, value: Value, tier: Option<Tier>) -> Array {
         let from = self.array(value);
-        let to = self.temporary(value);
+        let to = self.temporary_in(tier.unwrap_or(self.arrays.tier(from.id)), value);
         self.copy(from, to);
         to
+    }
+
+    /// The array of a loop's carry. It is left as it comes if the loop overwrites all of it unread.
+    fn carry(&mut self, initial: Value, is_overwritten: bool) -> Array {
+        let Some((_, tier)) = self.filling(initial).filter(|_| is_overwritten) else {
+            return self.own_copy(initial, None);
+        };
+        let array = self.temporary_in(tier, initial);
+        self.commands.push(Command::Allocate(array.id));
+        array
     }
 
     /// Copies all the values to their targets at once: a value may be in another's target.
@@ -116,10 +197,24 @@ impl Lowering<'_> {
         for (&value, target) in values.iter().zip(targets) {
             let array = self.array(value);
             let is_endangered = array.id != target.id && overwritten.contains(&array.id);
-            sources.push(if is_endangered { self.own_copy(value) } else { array });
+            sources.push(if is_endangered { self.own_copy(value, None) } else { array });
         }
         for (from, &to) in sources.into_iter().zip(targets) {
             self.copy(from, to);
+        }
+    }
+
+    fn timed_kernels(&mut self, fusion: &Fusion, config: &Config, time: f64) {
+        let first = self.commands.len();
+        self.kernels(fusion, config);
+        let launches = self.commands[first..].iter_mut().filter_map(|command| match command {
+            Command::Launch(launch) => Some(launch),
+            _ => None,
+        });
+        let launches = Vec::from_iter(launches);
+        let share = time / launches.len() as f64;
+        for launch in launches {
+            launch.time = share;
         }
     }
 
@@ -127,16 +222,29 @@ impl Lowering<'_> {
         let graph = self.graph;
         if let FusionKind::Hero(hero, _) = &fusion.kind {
             let node = graph.node(fusion.node);
+            let overwritten = overwritten_carries(graph, node);
             for (number, &result) in node.results.iter().enumerate() {
                 if hero.operands.get(number) == Some(&OperandUse::Updated) {
-                    self.stored[result] = Some(self.own_copy(node.operands[number]));
+                    let operand = node.operands[number];
+                    self.stored[result] = Some(match &node.op {
+                        Op::While { .. } => {
+                            let is_in_place =
+                                hero.device_loop.as_ref().is_some_and(|it| it.outer.body.is_in_place(number));
+                            self.carry(operand, overwritten[number] && is_in_place)
+                        }
+                        Op::Scatter { combine, .. } if ScatterCombiner::of(combine) == ScatterCombiner::Overwrite => {
+                            self.own_copy(operand, None)
+                        }
+                        // Its kernels may use atomics.
+                        _ => self.own_copy(operand, Some(Tier::Device)),
+                    });
                 } else if !hero.is_streamed(number) {
                     self.stored[result] = Some(self.temporary(result));
                 }
             }
         }
         for &root in fusion.placing.iter().filter(|&&root| graph.def(root).op == Op::DynamicUpdateSlice) {
-            self.stored[root] = Some(self.own_copy(graph.def(root).operands[0]));
+            self.stored[root] = Some(self.own_copy(graph.def(root).operands[0], None));
         }
         for &root in fusion.roots.iter().filter(|&&root| self.plan.stored.contains(root)) {
             self.stored[root] = self.stored[root].or_else(|| Some(self.temporary(root)));
@@ -164,15 +272,55 @@ impl Lowering<'_> {
         }
     }
 
-    fn transfer(&mut self, node: &Node) {
+    fn transfer(&mut self, node: &Node, transfer: ir::Transfer) {
+        let result = node.results[0];
+        let bytes = self.graph.dtype(result).bytes() as i64;
+        let trips = self.trips;
+        let window = |is_of_source, first: u64, step: i64| {
+            let iterations = (step != 0).then_some(0..trips);
+            Some(Window { is_of_source, offset: first as i64 * bytes, stride: step * bytes, iterations })
+        };
+        let array = match transfer {
+            ir::Transfer::To(_) if self.filling(result).is_some() => self.array(result),
+            ir::Transfer::To(kind) => {
+                let from = self.array(node.operands[0]);
+                if self.arrays.tier(from.id) == kind.into() {
+                    from
+                } else {
+                    let to = self.temporary_in(kind.into(), result);
+                    self.copy(from, to);
+                    to
+                }
+            }
+            ir::Transfer::Load { first, step } => {
+                let from = self.array(node.operands[0]).id;
+                let to = self.temporary(result);
+                self.commands.push(Transfer { from, to: to.id, window: window(true, first, step) }.into());
+                to
+            }
+            ir::Transfer::Store { first, step } => {
+                let from = self.array(node.operands[1]).id;
+                let to = self.own_copy(node.operands[0], Some(Tier::Host));
+                self.commands.push(Transfer { from, to: to.id, window: window(false, first, step) }.into());
+                to
+            }
+        };
+        self.stored[result] = Some(array);
+    }
+
+    /// A node in which devices or the host meet, or one that only orders others.
+    fn meeting(&mut self, node: &Node) {
         if let (Op::Exchange(op), &[operand, output, table]) = (&node.op, &node.operands[..]) {
             let operands = [self.array(operand), self.array(table)];
-            let result = self.own_copy(output);
+            let result = self.own_copy(output, Some(Tier::Device));
             self.commands.push(exchange::command(op, &operands, result, self.arrays));
             return self.set_results(node, &[result]);
         }
         let operands = self.operands(node);
         if node.op == Op::Barrier {
+            if operands.len() > 1 {
+                self.commands.push(Command::Barrier(operands.iter().map(|operand| operand.id).collect()));
+            }
             return self.set_results(node, &operands);
         }
         let results = self.new_results(node);
@@ -186,20 +334,37 @@ impl Lowering<'_> {
 
     fn case(&mut self, node: &Node, branches: &[Plan]) {
         let operands = self.operands(node);
-        let results = self.new_results(node);
+        let is_in_host = |branch: &Plan, number: usize| match branch
+            .graph
+            .def(unshaped(&branch.graph, branch.graph.results[number]))
+            .op
+        {
+            Op::Parameter(own) => self.arrays.tier(operands[1 + own].id) == Tier::Host,
+            ref op => *op == TO_HOST || matches!(op, Op::Transfer(ir::Transfer::Store { .. })),
+        };
+        let result = |(number, &result): (usize, &Value)| {
+            let in_host = branches.iter().any(|branch| is_in_host(branch, number));
+            self.temporary_in(if in_host { Tier::Host } else { Tier::Device }, result)
+        };
+        let results = Vec::from_iter(node.results.iter().enumerate().map(result));
+        self.set_results(node, &results);
         let branches = branches.iter().map(|branch| self.region(branch, &operands[1..], &results)).collect();
-        self.commands.push(Command::Case { index: operands[0].id, branches });
+        self.commands.push(Command::Case { index: operands[0].id, branches, is_exit: false });
     }
 
     /// The arrays of a loop's operands, of which the first are its carries. An `idle` counter has its last value.
     fn loop_operands(&mut self, node: &Node, idle: Option<Counter>) -> Vec<Array> {
+        let overwritten = overwritten_carries(self.graph, node);
         let mut operands = Vec::new();
         for (number, &operand) in node.operands.iter().enumerate() {
             operands.push(match idle {
                 Some(counter) if counter.carry == number => {
                     self.arrays.constant(&Literal::scalar(self.graph.dtype(operand), counter.last))
                 }
-                _ if number < node.results.len() => self.own_copy(operand),
+                // A small one is computed anew from the old in each iteration.
+                _ if number < node.results.len() => {
+                    self.carry(operand, overwritten[number] && self.graph.ty(operand).elements() > SMALL_ARRAY)
+                }
                 _ => self.array(operand),
             });
         }
@@ -210,8 +375,16 @@ impl Lowering<'_> {
     fn counted_loop(&mut self, node: &Node, counter: Counter, is_idle: bool, body: &Plan) {
         let operands = self.loop_operands(node, is_idle.then_some(counter));
         let carries = &operands[..node.results.len()];
-        let body = self.region(body, &operands, carries);
-        self.commands.extend(double_buffer::repeat(counter.trips, body, carries, self.arrays));
+        let count = counter.trips;
+        if count > 0 {
+            let body =
+                Lowering { trips: count, ..Lowering::new(body, self.arrays, self.target) }.run(&operands, carries);
+            self.commands.push(Command::Repeat {
+                count,
+                body,
+                carries: carries.iter().map(|carry| carry.id).collect(),
+            });
+        }
     }
 
     fn conditional_loop(&mut self, node: &Node, condition: &Plan, body: &Plan, body_tests: bool) {
@@ -220,11 +393,12 @@ impl Lowering<'_> {
         let flags: Vec<Array> = types.map(|ty| self.arrays.temporary(ty.dtype, ty.elements())).collect();
         let mut test = self.region(condition, &operands, &flags);
         let mut results = operands[..node.results.len()].to_vec();
+        let carries = results.iter().chain(&flags).map(|carry| carry.id).collect();
         if body_tests {
             self.commands.append(&mut test);
             results.extend(&flags);
         }
         let body = self.region(body, &[&operands[..], &flags].concat(), &results);
-        self.commands.push(Command::While { condition: test, predicate: flags[0].id, body });
+        self.commands.push(Command::While { condition: test, predicate: flags[0].id, body, carries });
     }
 }

@@ -1,7 +1,8 @@
 //! Horizontal fusion: small launches that do not depend on each other share one dispatch.
 //!
 //! Small launches and copies are held back, sorted into levels by their dependences, until something else needs
-//! their results. Each level then becomes as few launches as the limits allow.
+//! their results. Each level then becomes as few launches as the limits allow. Their arrays are all alive together, which
+//! costs memory.
 
 use std::collections::VecDeque;
 
@@ -29,9 +30,13 @@ struct Fuser {
     first_level: usize,
     /// For each array, the first level that may read it, and the first that may write it.
     earliest: FxHashMap<ArrayId, [usize; 2]>,
+    /// The temporaries that have been touched since nothing was held, and their bytes.
+    temporaries: FxHashSet<ArrayId>,
+    temporary_bytes: u64,
 }
 
-pub fn fuse(commands: Vec<Command>, arrays: &Arrays) -> Vec<Command> {
+/// The launches that are held back at one time touch about `allowance` bytes of temporaries at most.
+pub fn fuse(commands: Vec<Command>, arrays: &Arrays, allowance: u64) -> Vec<Command> {
     // Writing what will be copied to another array counts as writing that one, so that the two can share memory.
     let mut destinations = FxHashMap::default();
     for command in &commands {
@@ -43,6 +48,16 @@ pub fn fuse(commands: Vec<Command>, arrays: &Arrays) -> Vec<Command> {
     for mut command in commands {
         let mut accesses = Vec::new();
         command.walk(&mut |inner| accesses.extend(inner.accesses()));
+        // A small launch changes only a part of a larger array, and one that is copied on is likely to be a result.
+        let temporaries = accesses.iter().map(|&(id, _)| (id, arrays.temporary_bytes(id)));
+        let temporaries =
+            temporaries.filter(|&(id, bytes)| bytes <= model::SMALL_BYTES && !destinations.contains_key(&id));
+        match command {
+            Command::Launch(_) => fuser.make_room(&Vec::from_iter(temporaries), allowance),
+            // It stands where its array is needed, or is needed no longer.
+            Command::Transfer { .. } => fuser.release(fuser.held.len()),
+            _ => {}
+        }
         let replaced = accesses.iter().filter_map(|&(id, is_written)| match command {
             Command::Copy { .. } => Some(id),
             _ => destinations.get(&id).copied().filter(|_| is_written),
@@ -56,7 +71,7 @@ pub fn fuse(commands: Vec<Command>, arrays: &Arrays) -> Vec<Command> {
             Command::Copy { .. } if level > fuser.first_level => fuser.hold(command, level, &accesses, 0),
             _ => {
                 for inner in command.nested_mut() {
-                    *inner = fuse(std::mem::take(inner), arrays);
+                    *inner = fuse(std::mem::take(inner), arrays, allowance);
                 }
                 fuser.release(level - fuser.first_level);
                 fuser.append(vec![command]);
@@ -71,6 +86,19 @@ impl Fuser {
     fn first_level_for(&self, accesses: impl Iterator<Item = (ArrayId, bool)>) -> usize {
         let limits = accesses.filter_map(|(id, is_written)| Some(self.earliest.get(&id)?[usize::from(is_written)]));
         limits.fold(self.first_level, usize::max)
+    }
+
+    /// Releases all that is held if these temporaries would be too many beside its own.
+    fn make_room(&mut self, temporaries: &[(ArrayId, u64)], allowance: u64) {
+        let added: u64 = temporaries.iter().filter(|(id, _)| !self.temporaries.contains(id)).map(|it| it.1).sum();
+        if self.held.is_empty() || added > 0 && self.temporary_bytes + added > allowance {
+            self.release(self.held.len());
+            self.temporaries = FxHashSet::default();
+            self.temporary_bytes = 0;
+        }
+        for &(id, bytes) in temporaries {
+            self.temporary_bytes += if self.temporaries.insert(id) { bytes } else { 0 };
+        }
     }
 
     fn hold(&mut self, command: Command, level: usize, accesses: &[(ArrayId, bool)], bytes: u64) {
@@ -102,7 +130,7 @@ impl Fuser {
     fn append(&mut self, commands: Vec<Command>) {
         let mut open: Vec<Dispatch> = Vec::new();
         for command in commands {
-            let Command::Launch(Launch { parts, label }) = command else {
+            let Command::Launch(Launch { parts, label, .. }) = command else {
                 self.done.push(command);
                 continue;
             };
@@ -132,7 +160,7 @@ struct Dispatch {
 impl Dispatch {
     fn new(part: Part, label: &str) -> Dispatch {
         let mut dispatch =
-            Dispatch { launch: Launch { parts: Vec::new(), label: label.into() }, ..Dispatch::default() };
+            Dispatch { launch: Launch { label: label.into(), ..Launch::default() }, ..Dispatch::default() };
         dispatch.add(part);
         dispatch
     }

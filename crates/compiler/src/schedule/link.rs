@@ -3,7 +3,7 @@
 use std::ptr;
 use std::rc::Rc;
 
-use executable::{ALIGNMENT, Base, ExchangeKernel, ExchangeKernels, Kernel, Schedule, Slice, Step};
+use executable::{ALIGNMENT, Base, ExchangeKernel, ExchangeKernels, Kernel, Schedule, Slice, Step, Sweep};
 use kernel::MemoryId;
 use kernel::print::{self, Dialect};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,7 +11,7 @@ use target::Target;
 
 use super::Lowered;
 use super::assign::Places;
-use crate::command::{ArrayId, Collective, Command, Launch, MAX_ARGUMENTS, Part};
+use crate::command::{ArrayId, Collective, Command, Launch, MAX_ARGUMENTS, Part, Transfer};
 use crate::error::Error;
 
 const POINTER_BYTES: u64 = 8;
@@ -30,15 +30,15 @@ struct Linker<'a> {
 }
 
 pub fn link(commands: &[Command], places: &Places, constants: Vec<u8>, target: &Target) -> Result<Lowered, Error> {
-    let schedule =
-        Schedule { kernels: Vec::new(), constants, temporary_bytes: places.temporary_bytes, steps: Vec::new() };
+    let Places { temporary_bytes, host_bytes, spill_bytes, .. } = *places;
+    let schedule = Schedule { constants, temporary_bytes, host_bytes, spill_bytes, ..Schedule::default() };
     let mut linker = Linker {
         places,
         target,
         dialect: print::dialect(target),
         printed: FxHashMap::default(),
         numbers: FxHashMap::default(),
-        lowered: Lowered { schedule, kernels: Vec::new(), kernel_ir: Vec::new() },
+        lowered: Lowered { schedule, kernels: Vec::new(), fits: true, kernel_ir: Vec::new() },
     };
     linker.lowered.schedule.steps = linker.steps(commands)?;
     let mut seen = FxHashSet::default();
@@ -58,16 +58,18 @@ impl Linker<'_> {
                 Command::Launch(launch) => self.launch(launch, &mut steps)?,
                 Command::Copy { from, to } if self.place(from) == self.place(to) => {}
                 Command::Copy { from, to } => steps.push(Step::Copy { from: self.place(from), to: self.place(to) }),
-                Command::Repeat { count, body } => match self.steps(body)? {
+                Command::Transfer { transfer, ticket } => steps.push(self.transfer(transfer, *ticket)),
+                Command::Allocate(_) | Command::Barrier(_) => {}
+                Command::Repeat { count, body, .. } => match self.steps(body)? {
                     body if *count == 1 || body.is_empty() => steps.extend(body),
                     body => steps.push(Step::Repeat { count: *count, body }),
                 },
-                Command::While { condition, predicate, body } => steps.push(Step::While {
+                Command::While { condition, predicate, body, .. } => steps.push(Step::While {
                     condition: self.steps(condition)?,
                     predicate: self.place(predicate),
                     body: self.steps(body)?,
                 }),
-                Command::Case { index, branches } => steps.push(Step::Case {
+                Command::Case { index, branches, .. } => steps.push(Step::Case {
                     index: self.place(index),
                     branches: branches.iter().map(|branch| self.steps(branch)).collect::<Result<_, _>>()?,
                 }),
@@ -99,6 +101,20 @@ impl Linker<'_> {
         Ok(steps)
     }
 
+    fn transfer(&self, Transfer { from, to, window }: &Transfer, ticket: Option<u32>) -> Step {
+        let mut ends = [from, to].map(|id| self.place(id));
+        let mut sweep = None;
+        if let Some(window) = window {
+            let own = usize::from(!window.is_of_source);
+            let first = window.iterations.as_ref().map_or(0, |iterations| iterations.start as i64);
+            ends[own].offset += (window.offset + first * window.stride) as u64;
+            ends[own].size = ends[1 - own].size;
+            let strides = if window.is_of_source { [window.stride, 0] } else { [0, window.stride] };
+            sweep = window.iterations.clone().map(|iterations| Sweep { iterations, strides });
+        }
+        Step::Transfer { from: ends[0], to: ends[1], sweep, ticket }
+    }
+
     fn exchange_kernel(&mut self, kernel: &Rc<kernel::Kernel>, label: &str) -> Result<ExchangeKernel, Error> {
         let identity = vec![(Rc::as_ptr(kernel), Vec::new())];
         if !self.printed.contains_key(&identity) {
@@ -121,7 +137,7 @@ impl Linker<'_> {
         part.kernel.arguments().zip(&part.arguments).filter(is_shared).map(|(memory, _)| memory).collect()
     }
 
-    fn launch(&mut self, Launch { parts, label }: &Launch, steps: &mut Vec<Step>) -> Result<(), Error> {
+    fn launch(&mut self, Launch { parts, label, .. }: &Launch, steps: &mut Vec<Step>) -> Result<(), Error> {
         let kernels: Vec<_> = parts.iter().map(|part| (&*part.kernel, self.overlapping(part))).collect();
         let identity =
             kernels.iter().map(|(kernel, overlapping)| (ptr::from_ref(*kernel), overlapping.clone())).collect();

@@ -87,7 +87,7 @@ impl Walk {
             }
             let after: Vec<ArrayId> = touched.iter().copied().filter(|id| self.live.contains_key(id)).collect();
             match command {
-                Command::Repeat { count, body } => {
+                Command::Repeat { count, body, .. } => {
                     if *count > 1 {
                         self.around_loop(command, &touched);
                     }

@@ -1,34 +1,45 @@
 //! Orders a program's launches, and gives every array a place in memory.
+//!
+//! [`commands`] lowers a plan in the source's order. [`search`] tries other [orders](order) and, over a limit,
+//! [evicts](evict) arrays. Each try has its small launches [joined](horizontal), its loops' transfers
+//! [pipelined](prefetch) and their carries [alternated](double_buffer), and is [assigned](assign) places. In the one that
+//! is chosen, exchanges and transfers [overlap] the kernels, and [`link`] writes the steps.
 
 mod assign;
 mod commands;
 mod double_buffer;
+mod evict;
 mod exchange;
 mod horizontal;
+mod largest;
 mod link;
 mod liveness;
+mod order;
 mod overlap;
+mod pack;
+mod prefetch;
+mod scopes;
+mod search;
 mod trial;
 
 use std::rc::Rc;
 
-use executable::{Base, Schedule, Signature};
+use executable::{Base, MemoryLimit, Schedule, Signature};
 use target::Target;
 pub use trial::{Trial, trials};
 
-use crate::command::{Array, ArrayId, Arrays, Command};
+use self::search::Search;
+use crate::command::{Array, ArrayId, Arrays};
 use crate::error::Error;
 use crate::plan::Plan;
-
-/// Exchanges that overlap kernels may add this part to a program's memory, or [`MIN_OVERLAP_BYTES`] if that is more.
-const OVERLAP_FRACTION: u64 = 8;
-const MIN_OVERLAP_BYTES: u64 = 16 << 20;
 
 /// A program for one target.
 pub struct Lowered {
     pub schedule: Schedule,
     /// A module of LLVM IR for each kernel of the schedule.
     pub kernels: Vec<String>,
+    /// Whether it stays within the memory that it was compiled for.
+    pub fits: bool,
     /// Each distinct kernel that was written, with the number of the schedule's kernel that it first went into.
     kernel_ir: Vec<(u32, Rc<kernel::Kernel>)>,
 }
@@ -53,38 +64,34 @@ impl Lowered {
     }
 }
 
-pub fn lower(plan: &Plan, signature: &Signature, target: &Target) -> Result<Lowered, Error> {
+pub fn lower(
+    plan: &Plan,
+    signature: &Signature,
+    target: &Target,
+    limit: Option<MemoryLimit>,
+) -> Result<Lowered, Error> {
     let arrays = Arrays::default();
-    let place = |ty: &ir::TensorType, base| arrays.placed(ty.dtype, ty.elements(), base);
+    let place = |array: &executable::Array, base| arrays.placed(array.memory.into(), &array.ty, base);
     let mut parameters: Vec<Array> =
-        (0..).zip(&signature.parameters).map(|(n, parameter)| place(&parameter.array.ty, Base::Parameter(n))).collect();
+        (0..).zip(&signature.parameters).map(|(n, parameter)| place(&parameter.array, Base::Parameter(n))).collect();
     let mut results = Vec::new();
     for (number, result) in (0..).zip(&signature.results) {
-        let array = place(&result.array.ty, Base::Result(number));
+        let array = place(&result.array, Base::Result(number));
         if let Some(parameter) = result.alias {
             parameters[parameter as usize].id = array.id;
         }
         results.push(array);
     }
     let commands = commands::of_plan(plan, &parameters, &results, &arrays, target);
-    let mut commands = horizontal::fuse(commands, &arrays);
-    let result_ids: Vec<ArrayId> = results.iter().map(|result| result.id).collect();
-    let assign = |commands: &[Command]| assign::assign(&arrays.storage(), liveness::analyse(commands, &result_ids));
-    let mut places = assign(&commands)?;
-    if overlap::has_exchange(&commands) {
-        let fixed = parameters.iter().chain(&results).map(|array| arrays.bytes(array.id));
-        let budget =
-            (fixed.fold(places.temporary_bytes, u64::saturating_add) / OVERLAP_FRACTION).max(MIN_OVERLAP_BYTES);
-        // The pass counts live bytes, and the gaps between arrays come on top.
-        for allowance in [budget, budget / 2, 0] {
-            let spread = overlap::spread(&commands, &arrays, allowance);
-            if let Some(wider) = assign(&spread).ok().filter(|it| it.temporary_bytes <= places.temporary_bytes + budget)
-            {
-                commands = spread;
-                places = wider;
-                break;
-            }
-        }
-    }
-    link::link(&commands, &places, arrays.finish(), target)
+    let results: Vec<ArrayId> = results.iter().map(|result| result.id).collect();
+    let placed = Search { arrays: &arrays, signature, results: &results, shelters: true }.run(&commands, limit)?;
+    let largest_arrays = largest::arrays(&plan.graph, signature, &arrays, &placed.places);
+    let lowered = link::link(&placed.commands, &placed.places, arrays.finish(), target)?;
+    let schedule = Schedule {
+        pinnable_results: search::pinnable_results(&placed, results.len()),
+        fitted_to: limit.filter(|_| placed.is_squeezed),
+        largest_arrays,
+        ..lowered.schedule
+    };
+    Ok(Lowered { schedule, fits: placed.fits, ..lowered })
 }

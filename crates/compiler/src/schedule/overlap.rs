@@ -1,26 +1,27 @@
-//! Lets exchanges run beside kernels: each starts as early, and is waited for as late, as its arrays and memory allow.
+//! Lets exchanges and transfers run beside kernels: each starts as early, and is waited for as late, as its arrays and
+//! memory allow.
 //!
 //! So a gradient is reduced while the backward pass goes on, and a weight is gathered while earlier layers compute.
-//! Kernels keep their order. So do the starts, which every variant of a program must reach alike.
+//! Kernels keep their order. So do the starts of exchanges, which every variant of a program must reach alike.
 //!
 //! A position here is the gap before the command of that number.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use ir::Exchange;
 use rustc_hash::FxHashMap;
 
-use crate::command::{ArrayId, Arrays, Collective, Command};
+use super::prefetch::sweeping;
+use crate::command::{ArrayId, Arrays, Command, Tier, any};
 
-/// A smaller exchange is over sooner than the events that would order it.
+/// A smaller one is over sooner than the events that would order it.
 const MIN_BYTES: u64 = 16 << 10;
 /// The most commands that a start or its end is moved over.
 const MAX_DISTANCE: usize = 512;
 
 type Accesses = Vec<(ArrayId, bool)>;
 
-/// Where an exchange goes.
+/// Where an exchange or a transfer goes.
 struct Span {
     start: usize,
     done: usize,
@@ -37,44 +38,80 @@ struct List<'a> {
     lives: FxHashMap<ArrayId, Range<usize>>,
     /// How many more bytes may be live during each command.
     room: Vec<u64>,
-    /// For each array of an earlier exchange, the first position at which it may be read, and written.
+    /// For each array of an earlier exchange or transfer, the first position at which it may be read, and written.
     free_from: FxHashMap<ArrayId, [usize; 2]>,
 }
 
-pub fn has_exchange(commands: &[Command]) -> bool {
-    let mut found = false;
-    for command in commands {
-        command.walk(&mut |inner| found |= matches!(inner, Command::Exchange { .. }));
-    }
-    found
+fn is_exchange(command: &Command) -> bool {
+    matches!(command, Command::Exchange { .. })
 }
 
-/// The commands with their exchanges spread out, so that about `allowance` more bytes are live at the peak.
+fn moves_bytes(command: &Command) -> bool {
+    matches!(command, Command::Exchange { .. } | Command::Transfer { .. })
+}
+
+pub fn has_exchange(commands: &[Command]) -> bool {
+    any(commands, &is_exchange)
+}
+
+/// The device memory that lets transfers overlap: that of the largest or, if more, of all the slots of one loop.
+pub fn transfer_bytes(commands: &[Command], arrays: &Arrays) -> u64 {
+    let mut largest = 0;
+    let mut slots = 0;
+    for command in commands {
+        if let Command::Transfer { transfer, .. } = command {
+            let bytes = arrays.bytes(transfer.from).min(arrays.bytes(transfer.to));
+            largest = bytes.max(largest);
+            slots += if transfer.window.as_ref().is_some_and(|window| window.iterations.is_some()) { bytes } else { 0 };
+        }
+        largest = command.nested().into_iter().map(|inner| transfer_bytes(inner, arrays)).fold(largest, u64::max);
+    }
+    largest.max(slots)
+}
+
+/// The commands with their exchanges and transfers spread out, so that about `allowance` more bytes are live at the peak.
 pub fn spread(commands: &[Command], arrays: &Arrays, allowance: u64) -> Vec<Command> {
     spread_list(commands, arrays, allowance, &mut 0)
 }
 
 fn spread_list(commands: &[Command], arrays: &Arrays, allowance: u64, tickets: &mut u32) -> Vec<Command> {
-    if !has_exchange(commands) {
+    if !any(commands, &moves_bytes) {
         return commands.to_vec();
     }
     let mut list = List::new(commands, arrays, allowance);
     let mut dones = vec![Vec::new(); commands.len() + 1];
     let mut starts = vec![Vec::new(); commands.len() + 1];
     let mut has_moved = vec![false; commands.len()];
-    let mut earliest = 0;
+    // Each stream takes its work in order: that of exchanges, and those of transfers to the device and from it.
+    let mut earliest = [0; 3];
     for (number, command) in commands.iter().enumerate() {
-        let Command::Exchange { collective, .. } = command else { continue };
-        let Span { start, done, feeder } = list.span(number, collective, earliest);
-        earliest = start;
+        let (stream, ends) = match command {
+            Command::Exchange { collective, .. } => (0, [collective.from, collective.to]),
+            Command::Transfer { transfer, .. } => {
+                (if arrays.tier(transfer.to) == Tier::Device { 1 } else { 2 }, [transfer.from, transfer.to])
+            }
+            _ => continue,
+        };
+        let Span { start, done, feeder } = list.span(number, ends, earliest[stream]);
+        earliest[stream] = start;
         for moved in feeder.into_iter().chain([number]) {
             has_moved[moved] = true;
         }
         starts[start].extend(feeder.map(|feeder| commands[feeder].clone()));
-        let is_work = |other: usize| Some(other) != feeder && !matches!(commands[other], Command::Exchange { .. });
-        let ticket = (start..done).any(is_work).then(|| std::mem::replace(tickets, *tickets + 1));
-        starts[start].push(Command::Exchange { collective: Rc::clone(collective), ticket });
-        dones[done].extend(ticket.map(|ticket| Command::Done { collective: Rc::clone(collective), ticket }));
+        let is_work = |other: usize| match &commands[other] {
+            Command::Allocate(_) => false,
+            Command::Copy { .. } => is_exchange(command),
+            own => Some(other) != feeder && !moves_bytes(own),
+        };
+        let mut started = command.clone();
+        if let Command::Exchange { ticket, .. } | Command::Transfer { ticket, .. } = &mut started
+            && (start..done).any(is_work)
+        {
+            let arrays = list.accesses[number].iter().map(|access| access.0).collect();
+            dones[done].push(Command::Done { arrays, ticket: *ticket.insert(*tickets) });
+            *tickets += 1;
+        }
+        starts[start].push(started);
     }
 
     let mut spread = Vec::new();
@@ -99,9 +136,12 @@ impl<'a> List<'a> {
         let mut accesses = Vec::new();
         let mut lives = FxHashMap::<ArrayId, Range<usize>>::default();
         for (number, command) in commands.iter().enumerate() {
-            let mut own = Accesses::new();
-            command.walk(&mut |inner| own.extend(inner.accesses()));
-            for &(id, _) in own.iter().filter(|(id, _)| arrays.is_temporary(*id)) {
+            let mut own = command.footprint();
+            // The fetches of two iterations stay apart, as their stores do. Otherwise two slots would not be enough.
+            own.extend(
+                sweeping(command).filter(|(_, window)| window.is_of_source).map(|(fetch, _)| (fetch.from, true)),
+            );
+            for &(id, _) in own.iter().filter(|(id, _)| arrays.temporary_bytes(*id) > 0) {
                 lives.entry(id).or_insert(number..number).end = number + 1;
             }
             accesses.push(own);
@@ -120,11 +160,11 @@ impl<'a> List<'a> {
         Self { commands, arrays, accesses, lives, room, free_from: FxHashMap::default() }
     }
 
-    /// Places the exchange of this number, no earlier than `earliest`.
-    fn span(&mut self, number: usize, collective: &Collective, earliest: usize) -> Span {
+    /// Places the command of this number, which moves bytes between `ends`, no earlier than `earliest`.
+    fn span(&mut self, number: usize, ends: [ArrayId; 2], earliest: usize) -> Span {
         let mut span = Span { start: number, done: number + 1, feeder: None };
-        if self.arrays.bytes(collective.from).max(self.arrays.bytes(collective.to)) >= MIN_BYTES {
-            self.hoist(&mut span, collective, earliest.max(number.saturating_sub(MAX_DISTANCE)));
+        if ends.iter().any(|&id| self.arrays.bytes(id) >= MIN_BYTES) {
+            self.hoist(&mut span, earliest.max(number.saturating_sub(MAX_DISTANCE)));
             let own = self.accesses[number].clone();
             let last = self.commands.len().min(number + MAX_DISTANCE);
             while span.done < last && self.try_to_pass(span.done, &own) {
@@ -139,11 +179,12 @@ impl<'a> List<'a> {
         span
     }
 
-    fn hoist(&mut self, span: &mut Span, collective: &Collective, earliest: usize) {
+    fn hoist(&mut self, span: &mut Span, earliest: usize) {
+        let started = &self.commands[span.start];
         let mut own = self.accesses[span.start].clone();
         while span.start > earliest.max(self.first_position_for(&own)) {
             let before = span.start - 1;
-            if span.feeder.is_none() && self.only_feeds(before, collective) {
+            if span.feeder.is_none() && self.only_feeds(before, started) {
                 span.feeder = Some(before);
                 own.extend(&self.accesses[before]);
             } else if !self.try_to_pass(before, &own) {
@@ -159,7 +200,8 @@ impl<'a> List<'a> {
     }
 
     /// Whether a command does nothing but prepare the operand of an all-gather, as one that casts a weight does.
-    fn only_feeds(&self, number: usize, collective: &Collective) -> bool {
+    fn only_feeds(&self, number: usize, started: &Command) -> bool {
+        let Command::Exchange { collective, .. } = started else { return false };
         let mut written = self.accesses[number].iter().filter(|access| access.1).peekable();
         matches!((&self.commands[number], &collective.exchange), (Command::Launch(_), Exchange::AllGather { .. }))
             && !self.free_from.contains_key(&collective.from)
@@ -170,9 +212,9 @@ impl<'a> List<'a> {
     /// Keeps these arrays in use during a command, if the command and the memory allow.
     fn try_to_pass(&mut self, number: usize, own: &[(ArrayId, bool)]) -> bool {
         let is_passable = match &self.commands[number] {
-            Command::Launch(_) | Command::Copy { .. } | Command::Exchange { .. } => true,
+            Command::Exchange { .. } => true,
             Command::Send { .. } | Command::Receive { .. } | Command::Done { .. } => false,
-            nested => !has_exchange(std::slice::from_ref(nested)),
+            other => !has_exchange(std::slice::from_ref(other)),
         };
         let is_dead = |id: &ArrayId| self.lives.get(id).is_some_and(|life| !life.contains(&number));
         let mut revived = Vec::from_iter(own.iter().map(|access| access.0).filter(is_dead));

@@ -8,7 +8,7 @@ use target::Target;
 
 use super::{Lowered, assign, commands, link, liveness};
 use crate::analysis::unshaped;
-use crate::command::Arrays;
+use crate::command::{Arrays, Tier};
 use crate::error::Error;
 use crate::fuse::Fusion;
 use crate::plan::{Action, Config, Plan};
@@ -111,10 +111,9 @@ fn signature(graph: &Graph, inputs: &[Value]) -> Signature {
 fn lower(plan: &Plan, fusions: &[(&Fusion, &Config)], inputs: &[Value], target: &Target) -> Result<Lowered, Error> {
     let arrays = Arrays::default();
     let place = |(number, &value): (u32, &Value)| {
-        let ty = plan.graph.ty(value);
-        (value, arrays.placed(ty.dtype, ty.elements(), Base::Parameter(number)))
+        (value, arrays.placed(Tier::Device, plan.graph.ty(value), Base::Parameter(number)))
     };
     let commands = commands::of_fusions(plan, fusions, &Vec::from_iter((0..).zip(inputs).map(place)), &arrays, target);
-    let places = assign::assign(&arrays.storage(), liveness::analyse(&commands, &[]))?;
+    let places = assign::assign(&arrays.storage(), liveness::analyse(&commands, &[]), false)?;
     link::link(&commands, &places, arrays.finish(), target)
 }
