@@ -101,6 +101,7 @@ pub fn start_runtime(options: &Options) -> Result<Runtime> {
         memory_fraction: options.get("memory_fraction")?,
         preallocate: options.get("preallocate")?.unwrap_or(false),
         platform_allocator: options.text("allocator") == Some("platform"),
+        host_spill: None,
     })?)
 }
 
@@ -228,7 +229,10 @@ pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
         }
         crate::compile::autotune(&client.runtime, &source, &targets, &request)?;
     }
-    let compiled = unless_forked(|| pipeline::compile(source, &targets, options))?;
+    // Processes must compile alike, and do not know each other's limits. Each then fits the program when it first runs.
+    let limits = devices.iter().map(|device| device.as_local().map(runtime::Device::memory_limit));
+    let limit = limits.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().min_by_key(|it| it.device_bytes));
+    let compiled = unless_forked(|| pipeline::compile_within(source, &targets, options, limit))?;
     args.executable = LoadedExecutable::new(client, compiled.into(), options, &devices)?.into_raw();
     Ok(())
 }

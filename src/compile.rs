@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use executable::{Executable, Source};
+use executable::{Executable, MemoryLimit, Source};
 use runtime::{Device, Program, Runtime};
 use target::DeviceTarget;
 
@@ -14,17 +14,18 @@ pub fn unless_forked<T>(call: impl FnOnce() -> pipeline::Result<T>) -> Result<T>
     Ok(call()?)
 }
 
-/// Loads an executable. A device that has no variant gets one, from the executable's source, when it first runs.
+/// Loads an executable. A device that has no variant gets one, from the executable's source, when it first runs,
+/// and so does one that has too little room for its own.
 /// `targets` are those of the devices of all processes.
 pub fn load(
     runtime: &Runtime,
     executable: Arc<Executable>,
     targets: &[DeviceTarget],
     devices: &[Device],
-) -> Result<Program> {
+) -> Result<Arc<Program>> {
     let executable = unless_forked(|| pipeline::for_mesh(executable, targets))?;
-    let compiler = |executable: &Executable, device: &Device| {
-        Ok(unless_forked(|| pipeline::compile_variant(executable, &device.compile_target()))?)
+    let compiler = |executable: &Executable, device: &Device, limit: Option<MemoryLimit>| {
+        Ok(unless_forked(|| pipeline::compile_variant(executable, &device.compile_target(), limit))?)
     };
     Ok(Program::load(runtime, executable, devices, Some(Box::new(compiler)))?)
 }

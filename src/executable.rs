@@ -224,7 +224,7 @@ pub unsafe fn code_size(args: &mut PJRT_Executable_SizeOfGeneratedCodeInBytes_Ar
 
 pub unsafe fn memory_stats(args: &mut PJRT_Executable_GetCompiledMemoryStats_Args) -> Result<()> {
     let used = Executable::get(args.executable)?.memory_use()?;
-    let peak = (used.arguments + used.results - used.aliased + used.temporaries) as i64;
+    let peak = used.on_device() as i64;
     *args = PJRT_Executable_GetCompiledMemoryStats_Args {
         generated_code_size_in_bytes: used.code as i64,
         argument_size_in_bytes: used.arguments as i64,
@@ -234,8 +234,8 @@ pub unsafe fn memory_stats(args: &mut PJRT_Executable_GetCompiledMemoryStats_Arg
         host_generated_code_size_in_bytes: 0,
         host_argument_size_in_bytes: used.host_arguments as i64,
         host_output_size_in_bytes: used.host_results as i64,
-        host_alias_size_in_bytes: 0,
-        host_temp_size_in_bytes: 0,
+        host_alias_size_in_bytes: used.host_aliased as i64,
+        host_temp_size_in_bytes: used.host_temporaries as i64,
         peak_memory_in_bytes: peak,
         total_size_in_bytes: peak + used.code as i64,
         total_allocation_bytes: peak,

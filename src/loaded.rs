@@ -64,7 +64,7 @@ impl LoadedExecutable {
         let logical = |index| PJRT_LogicalDeviceIds { replica: index / partitions, partition: index % partitions };
         Ok(Self {
             executable: Executable::new(compiled, Some(devices[0].description.target.id.clone()))?,
-            program: RwLock::new(Some(program.into())),
+            program: RwLock::new(Some(program)),
             raw_devices: local.iter().map(|(_, device)| device.as_raw()).collect(),
             logical_ids: local.iter().map(|&(index, _)| logical(index)).collect(),
             local_devices: local.iter().map(|&(_, device)| device.clone()).collect(),

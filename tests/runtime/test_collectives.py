@@ -72,7 +72,7 @@ def test_devices_that_part_ways_before_a_collective_get_an_error_and_no_hang():
 
     function, shares = spread(lopsided, gpus("gfx942", "gfx942"), np.array([1, 0], np.int32))
     with pytest.raises(jax.errors.JaxRuntimeError, match="taken different paths"):
-        function(shares)
+        function(shares).block_until_ready()
 
 
 def test_two_threads_run_collectives_on_the_same_devices_in_opposite_orders():

@@ -2,15 +2,18 @@
 
 import ctypes
 import gc
+import itertools
 import re
 import tempfile
 import time
 
 import jax
 import jax.extend
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import IS_SIMULATED, ROOT, isolated
+from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from runtime.work import hip, slow_function
 
@@ -128,6 +131,49 @@ def test_each_hip_function_fails_in_turn_with_an_exception_or_a_recovery():
     with pytest.raises(RuntimeError, match="hipModuleLaunchKernel"):
         use_everything()
     use_everything()
+
+
+def offloading_in_a_pending_call(x, limit):
+    def step(row, _):
+        return jnp.sort(row) + 1, jax.device_put(row, jax.memory.Space.Host)
+
+    def gather(total, row):
+        return total + jax.device_put(row, jax.memory.Space.Device), None
+
+    total = lax.scan(gather, x, lax.scan(step, x, length=3)[1])[0]
+    return lax.while_loop(lambda total: total[0] < limit, lambda total: jnp.sort(total) + 1, total)
+
+
+@pytest.mark.once
+@isolated("gfx942@256KiB", PJRT_ROCM_HOST_SPILL="16MiB", XLA_PYTHON_CLIENT_ALLOCATOR="platform")
+def test_each_hip_call_of_offloading_spilling_and_pending_fails_in_turn():
+    x = np.arange(1024, dtype=np.int32)
+    compiled = jax.jit(offloading_in_a_pending_call).lower(x, 0).compile()
+    kept = [jax.device_put(np.full(60_000, n, np.uint8)) for n in range(6)]
+    first = jax.jit(lambda x: x[0]).lower(kept[0]).compile()
+
+    def work(arm):
+        """Each stage pushes some of the kept arrays off the device."""
+        arm(0)
+        result = compiled(x, 5)
+        arm(1)
+        np.testing.assert_array_equal(result, 4 * x + 5)
+        arm(2)
+        assert [first(array) for array in kept] == list(range(6))
+
+    names = ["hipMalloc", "hipHostMalloc", "hipMemcpyAsync", "hipModuleLaunchKernel", "hipStreamCreateWithFlags"]
+    names += ["hipEventCreateWithFlags", "hipEventRecord", "hipEventQuery", "hipStreamWaitEvent", "hipFree"]
+    failed = set()
+    for name, stage in itertools.product(names, range(3)):
+        try:
+            work(lambda now, name=name, stage=stage: now == stage and simulator.fail_next(name))
+        except (RuntimeError, ValueError) as error:
+            assert name in str(error), (name, stage, error)
+            failed.add(name)
+        is_still_armed(name)
+        hip().hipGetLastError()
+        work(lambda _: None)
+    assert failed >= {"hipMemcpyAsync", "hipModuleLaunchKernel"}
 
 
 @pytest.mark.once

@@ -6,72 +6,46 @@ use executable::{ALIGNMENT, Array, MemoryKind};
 use hip::{Address, ForeignStream};
 use parking_lot::Mutex;
 
+use crate::contents::{Contents, Filled, Loan, Storage};
 use crate::error::require;
 use crate::fence::Fence;
 use crate::memory::Allocation;
 use crate::profiler::Route;
-use crate::queue::{Queue, StreamKind};
+use crate::queue::StreamKind;
 use crate::transfer::{self, Move, PeerCopier, Place};
-use crate::watcher::Urgency;
 use crate::{Device, Error, Event, HostArray, Result};
-
-/// A buffer's bytes. Whoever enqueues work on them holds a reference until it is submitted, so a sole holder may
-/// enqueue writes.
-pub(crate) enum Storage {
-    Own(Allocation),
-    Foreign(Loan),
-}
-
-/// Another library's memory, which is never written.
-pub(crate) struct Loan {
-    address: Address,
-    queue: Arc<Queue>,
-    give_back: Option<Box<dyn FnOnce() + Send>>,
-}
-
-// SAFETY: the closure is only reached through `&mut self`.
-unsafe impl Sync for Loan {}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        if let Some(give_back) = self.give_back.take() {
-            self.queue.after(self.queue.end(), Urgency::Relaxed, Box::new(|_| give_back()));
-        }
-    }
-}
-
-impl Storage {
-    #[inline]
-    pub fn address(&self) -> Address {
-        match self {
-            Storage::Own(allocation) => allocation.address(),
-            Storage::Foreign(loan) => loan.address,
-        }
-    }
-}
 
 pub struct Buffer {
     device: Device,
     array: Arc<Array>,
-    ready: Fence,
     state: Mutex<State>,
 }
 
 struct State {
     /// `None` once deleted or donated.
-    storage: Option<Arc<Storage>>,
+    contents: Option<Arc<Contents>>,
     /// One for each library that has been given the address.
     external: Vec<Arc<Storage>>,
 }
 
 impl Buffer {
-    pub(crate) fn new(device: &Device, array: Arc<Array>, storage: Arc<Storage>, ready: Fence) -> Self {
-        let state = Mutex::new(State { storage: Some(storage), external: Vec::new() });
-        Self { device: device.clone(), array, ready, state }
+    #[inline]
+    pub(crate) fn new(device: &Device, array: Arc<Array>, contents: Arc<Contents>) -> Self {
+        Self {
+            device: device.clone(),
+            array,
+            state: Mutex::new(State { contents: Some(contents), external: Vec::new() }),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn filled(device: &Device, array: Arc<Array>, filled: Filled) -> Self {
+        let contents = Contents::enqueued(device, array.memory, filled);
+        Self::new(device, array, contents)
     }
 
     pub(crate) fn owning(device: &Device, array: Array, allocation: Allocation, ready: Fence) -> Self {
-        Self::new(device, Arc::new(array), Arc::new(Storage::Own(allocation)), ready)
+        Self::filled(device, Arc::new(array), Filled::new(allocation, ready))
     }
 
     /// Copies an array from the host, which has been read when this returns.
@@ -81,7 +55,7 @@ impl Buffer {
     }
 
     pub fn uninitialized(device: &Device, array: Array) -> Result<Self> {
-        let allocation = device.allocate(array.memory, transfer::checked_bytes(&array)?)?;
+        let allocation = device.allocate_array(array.memory, transfer::checked_bytes(&array)?)?;
         Ok(Self::owning(device, array, allocation, Fence::default()))
     }
 
@@ -111,9 +85,9 @@ impl Buffer {
             device.copy(copy.address(), address, size, Route::Local)?;
         }
         let ready = Fence::submit(queue, begun);
-        let loan = Loan { address, queue: Arc::clone(queue), give_back: Some(give_back) };
+        let loan = Loan { address, memory: array.memory, queue: Arc::clone(queue), give_back: Some(give_back) };
         let storage = copy.map_or(Storage::Foreign(loan), Storage::Own);
-        Ok(Self::new(device, Arc::new(array), Arc::new(storage), ready))
+        Ok(Self::filled(device, Arc::new(array), Filled { storage: Arc::new(storage), ready }))
     }
 
     pub fn device(&self) -> &Device {
@@ -126,50 +100,55 @@ impl Buffer {
 
     /// Ends when the contents have been computed.
     pub fn ready(&self) -> Event {
-        match self.storage() {
-            Ok(_) => self.ready.clone().event(Urgency::Urgent),
-            Err(deleted) => Event::failed(deleted),
-        }
+        self.contents().map_or_else(Event::failed, |contents| contents.ready())
     }
 
     /// Frees the memory once pending work and other libraries are done with it.
     pub fn delete(&self) {
-        drop(self.take_storage());
+        drop(self.take_contents());
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.state.lock().storage.is_none()
+        self.state.lock().contents.is_none()
     }
 
     /// Starts a copy to the host, in `layout` (minor to major) or else row-major.
     pub fn download(&self, layout: Option<Vec<usize>>, to: Box<dyn AsMut<[u8]> + Send>) -> Result<Event> {
         hip::process::check()?;
-        transfer::download(self, self.storage()?, layout, to)
+        transfer::download(self, self.contents()?, layout, to)
     }
 
     pub fn copy_to(&self, device: &Device, memory: MemoryKind) -> Result<Self> {
         hip::process::check()?;
-        let storage = self.storage()?;
-        let size = self.array.ty.bytes();
-        let allocation = device.allocate(memory, size)?;
-        let from = Place { device: 0, memory: self.array.memory, address: storage.address() };
-        let to = Place { device: usize::from(*device != self.device), memory, address: allocation.address() };
-        let mut copier = PeerCopier::new([&self.device, device].into_iter().take(to.device + 1));
-        let copied = copier.copy(StreamKind::Compute, &[Move { from, to, size }]);
-        let mut ready = copier.finish(copied)?;
-        ready.extend(&self.ready);
-        Ok(Self::owning(device, Array { memory, ..self.array().clone() }, allocation, ready))
+        let contents = self.contents()?;
+        let array = Arc::new(Array { memory, ..self.array().clone() });
+        let size = array.ty.bytes();
+        if contents.is_enqueued() {
+            return Ok(Self::filled(device, array, copy(&contents, [&self.device, device], memory, size)?));
+        }
+        let producers = Vec::from_iter(contents.producer());
+        let ends = [self.device.clone(), device.clone()];
+        let work = move |_: &dyn Fn() -> Result<()>| {
+            let filled = copy(&contents, ends.each_ref(), memory, size)?;
+            let work = filled.ready.clone();
+            Ok((vec![filled], work))
+        };
+        let line = self.device.backlog().line();
+        let (_, mut results) =
+            line.push(producers, [device].into_iter(), [(device, memory)].into_iter(), Box::new(work));
+        Ok(Self::new(device, array, results.remove(0)))
     }
 
-    /// The address, which stays valid while an external reference is held.
+    /// The address, which stays valid while an external reference is held. Those of a pending run's results are waited for.
     pub fn address(&self) -> Result<usize> {
-        let state = self.state.lock();
-        state.storage.as_ref().or(state.external.last()).map(|storage| storage.address().raw()).ok_or_else(deleted)
+        let external = self.state.lock().external.last().cloned();
+        let storage = external.map_or_else(|| self.pin().map(|filled| filled.storage), Ok)?;
+        Ok(storage.address().raw())
     }
 
     /// Keeps the memory allocated and unchanged, even if the buffer is deleted or donated.
     pub fn add_external_reference(&self) -> Result<()> {
-        let storage = self.storage()?;
+        let storage = self.pin()?.storage;
         self.state.lock().external.push(storage);
         Ok(())
     }
@@ -183,30 +162,49 @@ impl Buffer {
     /// Makes later work on another library's stream wait for the contents.
     pub fn order_before(&self, stream: ForeignStream) -> Result<()> {
         hip::process::check()?;
-        self.ready.check()?;
-        for event in self.ready.timepoints().iter().filter_map(|timepoint| timepoint.queue.event(timepoint.tick)) {
+        let ready = self.pin()?.ready;
+        ready.check()?;
+        for event in ready.timepoints().iter().filter_map(|timepoint| timepoint.queue.event(timepoint.tick)) {
             stream.wait(self.device.hip(), &event)?;
         }
         Ok(())
     }
 
-    pub(crate) fn fence(&self) -> &Fence {
-        &self.ready
+    /// Waits until the work that fills it is enqueued.
+    pub(crate) fn pin(&self) -> Result<Filled> {
+        let mut ready = Fence::default();
+        let storage = self.contents()?.pin(&mut ready)?;
+        Ok(Filled { storage, ready })
     }
 
     #[inline]
-    pub(crate) fn storage(&self) -> Result<Arc<Storage>> {
-        self.state.lock().storage.clone().ok_or_else(deleted)
+    pub(crate) fn contents(&self) -> Result<Arc<Contents>> {
+        self.state.lock().contents.clone().ok_or_else(deleted)
     }
 
-    pub(crate) fn take_storage(&self) -> Result<Arc<Storage>> {
-        self.state.lock().storage.take().ok_or_else(deleted)
+    pub(crate) fn take_contents(&self) -> Result<Arc<Contents>> {
+        self.state.lock().contents.take().ok_or_else(deleted)
     }
 
-    /// Undoes [`Self::take_storage`].
-    pub(crate) fn restore(&self, storage: Arc<Storage>) {
-        self.state.lock().storage = Some(storage);
+    /// Undoes [`Self::take_contents`].
+    pub(crate) fn restore(&self, contents: Arc<Contents>) {
+        self.state.lock().contents = Some(contents);
     }
+}
+
+/// Enqueues a copy of an array to this memory of the receiver.
+fn copy(contents: &Contents, [sender, receiver]: [&Device; 2], memory: MemoryKind, size: u64) -> Result<Filled> {
+    let mut source_ready = Fence::default();
+    let storage = contents.pin(&mut source_ready)?;
+    let allocation = receiver.allocate_array(memory, size)?;
+    let from = Place { device: 0, memory: storage.memory(), address: storage.address() };
+    let to =
+        Place { device: usize::from(receiver != sender), memory: allocation.memory(), address: allocation.address() };
+    let mut copier = PeerCopier::new([sender, receiver].into_iter().take(to.device + 1));
+    let copied = copier.copy(StreamKind::Compute, &[Move { from, to, size }]);
+    let mut ready = copier.finish(copied)?;
+    ready.extend(&source_ready);
+    Ok(Filled::new(allocation, ready))
 }
 
 fn deleted() -> Error {

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use executable::{MemoryKind, Variant};
+use executable::{MemoryKind, MemoryLimit, Variant};
 use target::{DeviceTarget, Target, TargetId};
 
-use crate::memory::{Allocation, Allocator, Policy};
+use crate::memory::{Allocation, Allocator, Policy, Spill};
+use crate::pending::Backlog;
 use crate::queue::{Queue, StreamKind};
 use crate::transfer::{Downloader, PeerPolicy, Peers};
 use crate::{Error, MemoryStats, Options, Result};
@@ -25,8 +26,14 @@ struct Parts {
     upload_queue: Arc<Queue>,
     /// For exchanges that overlap it, and for all those with other processes.
     collective_queue: Arc<Queue>,
+    prefetch_queue: Arc<Queue>,
+    offload_queue: Arc<Queue>,
+    backlog: Backlog,
     memory: Arc<Allocator>,
     pinned: Arc<Allocator>,
+    /// Pinned memory for the temporaries that programs offload.
+    offload: Arc<Allocator>,
+    spill: Option<Spill>,
     /// Pinned memory in the order of the upload queue.
     staging: Arc<Allocator>,
     /// Pinned memory in the order of the collective queue.
@@ -41,6 +48,7 @@ impl Device {
         hip_version: hip::Version,
         options: &Options,
         peers: PeerPolicy,
+        spill_limit: &impl Fn(u64) -> u64,
     ) -> Result<Self> {
         let properties = device.properties()?;
         let unknown = || {
@@ -51,10 +59,13 @@ impl Device {
         // A GPU that is listed may still refuse to be used.
         drop(device.enter()?);
 
-        let upload_queue = Arc::new(Queue::new(device, Vec::new()));
-        let collective_queue = Arc::new(Queue::new(device, Vec::new()));
-        let queue = Arc::new(Queue::new(device, vec![Arc::clone(&upload_queue), Arc::clone(&collective_queue)]));
-        let policy = Policy::for_device(&properties, architecture, hip_version, options);
+        let sides = [(); 4].map(|()| Arc::new(Queue::new(device, Vec::new())));
+        let queue = Arc::new(Queue::new(device, sides.to_vec()));
+        let [upload_queue, collective_queue, prefetch_queue, offload_queue] = sides;
+        let offload = |limit| Allocator::new(&queue, &queue, Policy::for_offload(limit, options));
+        let spill_bytes = spill_limit(properties.memory_bytes);
+        let spill = (spill_bytes > 0).then(|| Spill::new(offload(spill_bytes)));
+        let policy = Policy::for_device(&properties, architecture, hip_version, options, spill.is_some());
         let memory = Allocator::new(&queue, &queue, policy);
         if options.preallocates()
             && let Err(why) = memory.preallocate()
@@ -70,9 +81,14 @@ impl Device {
             pinned: Allocator::new(&queue, &queue, Policy::for_pinned(options)),
             staging: Allocator::new(&upload_queue, &queue, Policy::for_pinned(options)),
             collective_staging: Allocator::new(&collective_queue, &queue, Policy::for_pinned(options)),
+            offload: offload(u64::MAX),
+            spill,
             queue,
             upload_queue,
             collective_queue,
+            prefetch_queue,
+            offload_queue,
+            backlog: Backlog::default(),
             downloader: Arc::new(Downloader::new(device)),
             peers: Peers::new(peers),
         })))
@@ -123,6 +139,11 @@ impl Device {
         self.0.memory.stats()
     }
 
+    /// What a program may take if it has the device to itself.
+    pub fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit { device_bytes: self.memory_stats().limit, may_spill: self.spill().is_some() }
+    }
+
     /// The `hipStream_t` that all work goes on. Another library orders its writes before it to share a buffer.
     pub fn raw_stream(&self) -> Result<usize> {
         Ok(self.queue().stream()?.raw())
@@ -148,14 +169,79 @@ impl Device {
         match stream {
             StreamKind::Compute => self.queue(),
             StreamKind::Collective => self.collective_queue(),
+            StreamKind::Prefetch => &self.0.prefetch_queue,
+            StreamKind::Offload => &self.0.offload_queue,
         }
     }
 
+    /// Waits for what runs have started beside their kernels.
+    pub(crate) fn drain_run_queues(&self) {
+        for stream in [StreamKind::Collective, StreamKind::Prefetch, StreamKind::Offload] {
+            self.queue_for(stream).drain();
+        }
+    }
+
+    /// Makes later work on a side stream wait for the kernels so far.
+    pub(crate) fn follow_compute(&self, stream: StreamKind) -> Result<()> {
+        let _scope = self.hip().enter()?;
+        let mark = self.queue().mark()?;
+        self.queue_for(stream).stream()?.wait(&mark)?;
+        self.queue().recycle(mark);
+        Ok(())
+    }
+
+    pub(crate) fn backlog(&self) -> &Backlog {
+        &self.0.backlog
+    }
+
+    #[inline]
+    pub(crate) fn spill(&self) -> Option<&Spill> {
+        self.0.spill.as_ref()
+    }
+
+    /// Memory of just this kind.
+    #[inline]
     pub(crate) fn allocate(&self, kind: MemoryKind, size: u64) -> Result<Allocation> {
         match kind {
-            MemoryKind::Device => self.0.memory.allocate(size),
+            MemoryKind::Device => self.allocate_on_device(size, u64::MAX),
             MemoryKind::PinnedHost => self.0.pinned.allocate(size),
         }
+    }
+
+    /// Memory for an array, which may be spilled from the start.
+    pub(crate) fn allocate_array(&self, kind: MemoryKind, size: u64) -> Result<Allocation> {
+        self.allocate_beside(kind, size, u64::MAX)
+    }
+
+    /// The same, but no array that was used at this time or later makes way for it.
+    #[inline]
+    pub(crate) fn allocate_beside(&self, kind: MemoryKind, size: u64, used_from: u64) -> Result<Allocation> {
+        match (kind, self.spill()) {
+            (MemoryKind::Device, Some(spill)) => match self.allocate_on_device(size, used_from) {
+                Err(Error::OutOfMemory(_)) => {
+                    spill.allocate(self, size).map_err(|why| self.0.memory.exhausted(size).and(&why))
+                }
+                outcome => outcome,
+            },
+            _ => self.allocate(kind, size),
+        }
+    }
+
+    #[inline]
+    fn allocate_on_device(&self, size: u64, used_before: u64) -> Result<Allocation> {
+        let mut outcome = self.0.memory.allocate(size);
+        let is_full = |outcome: &Result<Allocation>| matches!(outcome, Err(Error::OutOfMemory(_)));
+        if is_full(&outcome) && size <= self.memory_stats().limit && self.backlog().wait() {
+            outcome = self.0.memory.allocate(size);
+        }
+        match self.spill() {
+            Some(spill) if is_full(&outcome) => spill.make_room(self, size, used_before),
+            _ => outcome,
+        }
+    }
+
+    pub(crate) fn offload(&self) -> &Arc<Allocator> {
+        &self.0.offload
     }
 
     pub(crate) fn memory(&self) -> &Arc<Allocator> {

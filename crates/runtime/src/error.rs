@@ -23,6 +23,8 @@ pub enum Error {
     /// An exchange with other processes has come to nothing, and it is not known yet which of them is to blame.
     #[error("{0}")]
     Stalled(String),
+    #[error("the run was stopped, since all its results were dropped")]
+    Abandoned,
     /// The failure of a frontend's callback, with its own status code.
     #[error("{message}")]
     Frontend { code: i32, message: String },
@@ -31,12 +33,14 @@ pub enum Error {
 impl Error {
     /// The status code, as PJRT, gRPC and Abseil number them.
     pub fn code(&self) -> i32 {
+        const CANCELLED: i32 = 1;
         const INVALID_ARGUMENT: i32 = 3;
         const RESOURCE_EXHAUSTED: i32 = 8;
         const FAILED_PRECONDITION: i32 = 9;
         const INTERNAL: i32 = 13;
         const UNAVAILABLE: i32 = 14;
         match self {
+            Error::Abandoned => CANCELLED,
             Error::Peer(_) | Error::Stalled(_) => UNAVAILABLE,
             Error::InvalidArgument(_) => INVALID_ARGUMENT,
             Error::OutOfMemory(_) => RESOURCE_EXHAUSTED,
@@ -44,6 +48,14 @@ impl Error {
             Error::Internal(_) | Error::Hip(hip::Error::Call { .. } | hip::Error::Lost(_)) => INTERNAL,
             Error::Unfit(_) | Error::Hip(_) => FAILED_PRECONDITION,
             Error::Frontend { code, .. } => *code,
+        }
+    }
+
+    /// Adds a sentence to a report of too little memory.
+    pub(crate) fn and(self, more: &dyn fmt::Display) -> Self {
+        match self {
+            Error::OutOfMemory(message) => Error::OutOfMemory(format!("{message}. {more}")),
+            other => other,
         }
     }
 }

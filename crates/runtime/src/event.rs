@@ -1,6 +1,7 @@
 //! Things that end, well or badly.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -68,6 +69,14 @@ impl Event {
                 }
             }
         }
+    }
+
+    /// As [`Self::poll`], but gives an event that the host ends up to this long.
+    pub(crate) fn wait_for(&self, patience: Duration) -> Option<Result<()>> {
+        if let Kind::Promised(slot) = &self.0 {
+            slot.settled.wait_while_for(&mut slot.state.lock(), |state| state.0.is_none(), patience);
+        }
+        self.poll()
     }
 
     /// Calls back once, perhaps before returning. The callback should not wait for other events.

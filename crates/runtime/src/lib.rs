@@ -4,15 +4,19 @@
 //! devices all go on it or are waited for by it, so device memory that is freed can be handed out again at once, and
 //! the last use of anything is no later than the queue's end at the time that it is dropped. No lock is held while a
 //! program's steps are enqueued, or while a frontend's callback runs.
+//!
+//! Work that would keep its caller waiting is enqueued by another thread: see [`pending`].
 
 mod background;
 mod buffer;
 mod cluster;
+mod contents;
 mod device;
 mod error;
 mod event;
 mod fence;
 mod memory;
+mod pending;
 mod platform;
 mod profiler;
 mod program;

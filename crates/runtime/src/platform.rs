@@ -1,6 +1,7 @@
 //! Finding the machine's GPUs.
 
 use crate::error::require;
+use crate::memory::spill_limit;
 use crate::transfer::PeerPolicy;
 use crate::{Device, Error, Result};
 
@@ -15,6 +16,8 @@ pub struct Options {
     pub preallocate: bool,
     /// Give each buffer an allocation of exactly its size from HIP, and keep none that is idle.
     pub platform_allocator: bool,
+    /// The bytes of pinned host memory that may stand in for each device's, unless `PJRT_ROCM_HOST_SPILL` says.
+    pub host_spill: Option<u64>,
 }
 
 impl Options {
@@ -44,6 +47,7 @@ impl Runtime {
             require!(fraction > 0.0 && fraction.is_finite(), "the memory fraction is {fraction}, and must be above 0");
         }
         let peers = PeerPolicy::from_environment()?;
+        let spill_limit = spill_limit(options)?;
         let library = hip::Library::load(&options.search)?;
         let mut found = library.devices()?;
         let version = library.version()?;
@@ -56,7 +60,7 @@ impl Runtime {
         let mut devices = Vec::new();
         let mut skipped = Vec::new();
         for device in found {
-            match Device::new(device, version, options, peers) {
+            match Device::new(device, version, options, peers, &spill_limit) {
                 Ok(device) => devices.push(device),
                 Err(why) => skipped.push(Skipped { ordinal: device.ordinal(), reason: why.to_string() }),
             }

@@ -2,53 +2,80 @@
 
 use std::borrow::Cow;
 use std::ffi::CString;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use executable::{ALIGNMENT, Array, Executable, MemoryKind, Schedule, Variant};
+use executable::{ALIGNMENT, Array, Executable, MemoryKind, MemoryLimit, Schedule, Signature, Step, Variant};
 use hip::Address;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use crate::error::Bytes;
 use crate::fence::Fence;
 use crate::memory::Allocation;
-use crate::queue::Queue;
+use crate::profiler::{self, Activity};
 use crate::transfer::upload_bytes;
 use crate::{Device, Error, Result, Runtime};
 
-/// Compiles an executable's source for a device that none of its variants suits.
-pub type Compiler = Box<dyn Fn(&Executable, &Device) -> Result<Variant> + Send + Sync>;
+/// Counted loops of more steps than this fill HIP's queue, and whoever enqueues them then waits for the device.
+const MAX_QUEUED_STEPS: u64 = 4096;
+
+/// Compiles an executable's source for a device. With a limit, it gives only a variant that stays within that.
+pub type Compiler = Box<dyn Fn(&Executable, &Device, Option<MemoryLimit>) -> Result<Option<Variant>> + Send + Sync>;
 
 pub struct Program {
     executable: Arc<Executable>,
     /// The type of each result, which its buffers share.
     pub(crate) results: Vec<Arc<Array>>,
     /// One for each device of the runtime, since a program of one device may be run on any.
-    slots: Vec<(Device, OnceLock<Loaded>)>,
+    slots: Vec<(Device, RwLock<Option<Arc<Loaded>>>)>,
     compiler: Option<Compiler>,
-    /// The variants that were compiled late. The lock also lets only one thread load at a time.
-    late: Mutex<Vec<Arc<Variant>>>,
+    /// The lock also lets only one thread load at a time.
+    late: Mutex<Late>,
+}
+
+/// What has been compiled since the executable was.
+#[derive(Default)]
+struct Late {
+    /// For targets that it lacks.
+    variants: Vec<Arc<Variant>>,
+    /// For less memory.
+    fitted: Vec<Arc<Variant>>,
+    /// The most memory that it is known not to fit.
+    too_little: u64,
 }
 
 /// A variant on a device.
 pub(crate) struct Loaded {
+    executable: Arc<Executable>,
     variant: Origin,
-    pub functions: Vec<hip::Function>,
-    /// What [`data_of`] gives, for a run on `devices` devices.
+    pub device: Device,
+    pub pace: Pace,
+    functions: Vec<hip::Function>,
+    /// What [`data_of`] gives.
     data: Allocation,
-    devices: usize,
     uploaded: Mutex<Fence>,
     module: Option<hip::Module>,
-    queue: Arc<Queue>,
+}
+
+/// What enqueuing a schedule takes of a thread.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pace {
+    Immediate,
+    /// It waits for the device.
+    Waiting,
+    /// It serves the frontend's channels, which last only as long as the call.
+    CallsBack,
 }
 
 enum Origin {
-    Stored(Arc<Executable>, usize),
+    Stored(usize),
     Late(Arc<Variant>),
 }
 
 impl Origin {
-    fn get(&self) -> &Variant {
+    #[inline]
+    fn get<'a>(&'a self, executable: &'a Executable) -> &'a Variant {
         match self {
-            Origin::Stored(executable, index) => &executable.variants[*index],
+            Origin::Stored(index) => &executable.variants[*index],
             Origin::Late(variant) => variant,
         }
     }
@@ -62,13 +89,13 @@ impl Program {
         executable: Arc<Executable>,
         devices: &[Device],
         compiler: Option<Compiler>,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         hip::process::check()?;
         let program = Self {
             results: executable.signature.results.iter().map(|result| Arc::new(result.array.clone())).collect(),
-            slots: runtime.devices().iter().map(|device| (device.clone(), OnceLock::new())).collect(),
+            slots: runtime.devices().iter().map(|device| (device.clone(), RwLock::new(None))).collect(),
+            compiler: compiler.filter(|_| executable.source.is_some()),
             executable,
-            compiler,
             late: Mutex::default(),
         };
         for device in devices {
@@ -78,7 +105,7 @@ impl Program {
                 tracing::warn!("{} is not loaded on {device} yet: {why}", program.name());
             }
         }
-        Ok(program)
+        Ok(Arc::new(program))
     }
 
     pub fn executable(&self) -> &Arc<Executable> {
@@ -90,40 +117,96 @@ impl Program {
     }
 
     #[inline]
-    pub(crate) fn on(&self, device: &Device) -> Result<&Loaded> {
-        let Some((_, slot)) = self.slots.iter().find(|(own, _)| own == device) else {
-            return Err(Error::InvalidArgument(format!("{device} belongs to another client than {}", self.name())));
-        };
-        if let Some(loaded) = slot.get() {
+    fn slot(&self, device: &Device) -> Result<&RwLock<Option<Arc<Loaded>>>> {
+        let foreign = || Error::InvalidArgument(format!("{device} belongs to another client than {}", self.name()));
+        self.slots.iter().find(|(own, _)| own == device).map(|(_, slot)| slot).ok_or_else(foreign)
+    }
+
+    #[inline]
+    pub(crate) fn on(&self, device: &Device) -> Result<Arc<Loaded>> {
+        let slot = self.slot(device)?;
+        if let Some(loaded) = slot.read().clone() {
             return Ok(loaded);
         }
         let mut late = self.late.lock();
-        if let Some(loaded) = slot.get() {
+        if let Some(loaded) = slot.read().clone() {
             return Ok(loaded);
         }
-        let loaded = Loaded::new(self.variant_for(device, &mut late)?, device, self.executable.signature.devices())?;
-        Ok(slot.get_or_init(|| loaded))
+        let loaded = Arc::new(Loaded::new(&self.executable, self.variant_for(device, &mut late.variants)?, device)?);
+        Ok(Arc::clone(slot.write().insert(loaded)))
     }
 
     fn variant_for(&self, device: &Device, late: &mut Vec<Arc<Variant>>) -> Result<Origin> {
-        if let Some(index) = device.best_variant(&self.executable.variants) {
-            return Ok(Origin::Stored(Arc::clone(&self.executable), index));
+        // A cache may offer a variant that saves memory which this device has, at a cost in time.
+        let is_too_frugal = |&index: &usize| {
+            let fitted_to = self.executable.variants[index].schedule.fitted_to;
+            self.compiler.is_some()
+                && self.executable.signature.devices() == 1
+                && fitted_to.is_some_and(|limit| limit.device_bytes < device.memory_limit().device_bytes / 8 * 7)
+        };
+        if let Some(index) = device.best_variant(&self.executable.variants).filter(|index| !is_too_frugal(index)) {
+            return Ok(Origin::Stored(index));
         }
         if let Some(index) = device.best_variant(late.iter().map(Arc::as_ref)) {
             return Ok(Origin::Late(Arc::clone(&late[index])));
         }
-        let Some(compile) = self.compiler.as_ref().filter(|_| self.executable.source.is_some()) else {
+        let Some(variant) = self.compile(device, None)? else {
             let target = &device.target().processor;
             return Err(Error::Unfit(format!(
                 "{}, and carries no source program; compile it again for {target}, or with its source",
                 self.mismatch(device)
             )));
         };
-        tracing::info!("compiling {} for {device}", self.name());
-        let variant = Arc::new(compile(&self.executable, device)?);
-        variant.validate(&self.executable.signature).map_err(|why| Error::Internal(why.to_string()))?;
         late.push(Arc::clone(&variant));
         Ok(Origin::Late(variant))
+    }
+
+    fn compile(&self, device: &Device, limit: Option<MemoryLimit>) -> Result<Option<Arc<Variant>>> {
+        let Some(compile) = &self.compiler else { return Ok(None) };
+        let room = limit.map(|limit| format!(", within {}", Bytes(limit.device_bytes))).unwrap_or_default();
+        tracing::info!("compiling {} for {device}{room}", self.name());
+        let Some(variant) = compile(&self.executable, device, limit)? else { return Ok(None) };
+        variant.validate(&self.executable.signature).map_err(|why| Error::Internal(why.to_string()))?;
+        Ok(Some(Arc::new(variant)))
+    }
+
+    /// Replaces a variant that has found too little memory by one that fits the room which its device has now, if there
+    /// can be one.
+    pub(crate) fn refit(&self, loaded: &Loaded) -> Option<Arc<Loaded>> {
+        let device = &loaded.device;
+        let schedule = loaded.schedule();
+        let used = self.executable.signature.memory_use();
+        let room = match device.spill() {
+            Some(spill) => spill.attainable_bytes(device, u64::MAX),
+            None => device.memory().usable_bytes() + used.arguments,
+        };
+        let limit = MemoryLimit { device_bytes: room, ..device.memory_limit() };
+        let mut late = self.late.lock();
+        let may_help = limit.may_spill || used.on_device() < room;
+        if !may_help || room <= late.too_little || schedule.temporary_bytes + schedule.spill_bytes == 0 {
+            return None;
+        }
+        let suits = |variant: &&Arc<Variant>| {
+            let own = variant.schedule.fitted_to.map_or(u64::MAX, |own| own.device_bytes);
+            own <= room && variant.schedule != *schedule && device.best_variant([&***variant]).is_some()
+        };
+        let mut attempt = || {
+            let variant = match late.fitted.iter().find(suits).cloned() {
+                Some(known) => Some(known),
+                None => self.compile(device, Some(limit))?,
+            };
+            let Some(variant) = variant.filter(|variant| variant.schedule.steps != schedule.steps) else {
+                late.too_little = room;
+                return Ok(None);
+            };
+            late.fitted = vec![Arc::clone(&variant)];
+            let smaller = Arc::new(Loaded::new(&self.executable, Origin::Late(variant), device)?);
+            Ok(Some(Arc::clone(self.slot(device)?.write().insert(smaller))))
+        };
+        attempt().unwrap_or_else(|why: Error| {
+            tracing::warn!("{} could not be compiled for less memory: {why}", self.name());
+            None
+        })
     }
 
     fn mismatch(&self, device: &Device) -> String {
@@ -138,9 +221,27 @@ impl Program {
     }
 }
 
+impl Pace {
+    fn of(schedule: &Schedule) -> Self {
+        /// How many steps the counted loops among these enqueue.
+        fn looped(steps: &[Step]) -> u64 {
+            let of_step = |step: &Step| match step {
+                Step::Repeat { count, body } => count.saturating_mul(looped(body).saturating_add(body.len() as u64)),
+                _ => 0,
+            };
+            steps.iter().map(of_step).fold(0, u64::saturating_add)
+        }
+        if schedule.any(|step| matches!(step, Step::Send { .. } | Step::Receive { .. })) {
+            return Pace::CallsBack;
+        }
+        let decides = schedule.any(|step| matches!(step, Step::While { .. } | Step::Case { .. }));
+        if decides || looped(&schedule.steps) > MAX_QUEUED_STEPS { Pace::Waiting } else { Pace::Immediate }
+    }
+}
+
 impl Loaded {
-    fn new(variant: Origin, device: &Device, devices: usize) -> Result<Self> {
-        let Variant { code_object, schedule, .. } = variant.get();
+    fn new(executable: &Arc<Executable>, variant: Origin, device: &Device) -> Result<Self> {
+        let Variant { code_object, schedule, .. } = variant.get(executable);
         let module = (!code_object.is_empty()).then(|| hip::Module::load(device.hip(), code_object.clone()));
         let module = module.transpose()?;
         let mut functions = Vec::with_capacity(schedule.kernels.len());
@@ -150,26 +251,55 @@ impl Loaded {
             }
         }
 
-        let bytes = data_of(schedule, devices);
+        let bytes = data_of(schedule, executable.signature.devices());
         let data = device.allocate(MemoryKind::Device, bytes.len() as u64)?;
         let uploaded = Mutex::new(upload_bytes(device, data.address(), &bytes)?);
-        Ok(Self { variant, functions, data, devices, uploaded, module, queue: Arc::clone(device.queue()) })
+        let pace = Pace::of(schedule);
+        let executable = Arc::clone(executable);
+        Ok(Self { executable, variant, device: device.clone(), pace, functions, data, uploaded, module })
     }
 
     /// The upload of the constants. A fault of other work fails it too if it is pending, and then it is repeated.
     #[inline]
-    pub fn constants_ready(&self, device: &Device) -> Result<Fence> {
+    pub fn constants_ready(&self) -> Result<Fence> {
         let mut uploaded = self.uploaded.lock();
         if uploaded.check().is_err() {
-            *uploaded = upload_bytes(device, self.data.address(), &data_of(self.schedule(), self.devices))?;
+            let bytes = data_of(self.schedule(), self.signature().devices());
+            *uploaded = upload_bytes(&self.device, self.data.address(), &bytes)?;
         }
         let mut pending = Fence::default();
         pending.extend(&uploaded);
         Ok(pending)
     }
 
+    #[inline]
+    pub fn launch(
+        &self,
+        stream: &hip::Stream,
+        kernel: u32,
+        grid: [u32; 3],
+        arguments: &mut [Address],
+        label: &str,
+    ) -> Result<()> {
+        let function = self.functions[kernel as usize];
+        let kernel = &self.schedule().kernels[kernel as usize];
+        let activity = Activity::Kernel { program: self.name(), label, kernel, grid };
+        profiler::record(&self.device, stream, activity, || stream.launch(function, grid, kernel.threads, arguments))
+            .map_err(|why| Error::Internal(format!("{label} could not be run on {}: {why}", self.device)))
+    }
+
+    #[inline]
+    pub fn signature(&self) -> &Signature {
+        &self.executable.signature
+    }
+
+    pub fn name(&self) -> &str {
+        &self.signature().name
+    }
+
+    #[inline]
     pub fn schedule(&self) -> &Schedule {
-        &self.variant.get().schedule
+        &self.variant.get(&self.executable).schedule
     }
 
     pub fn constants(&self) -> Address {
@@ -199,7 +329,7 @@ fn data_of(schedule: &Schedule, devices: usize) -> Cow<'_, [u8]> {
 impl Drop for Loaded {
     fn drop(&mut self) {
         if let Some(module) = self.module.take() {
-            self.queue.retire(module);
+            self.device.queue().retire(module);
         }
     }
 }

@@ -18,12 +18,15 @@ use crate::{Error, Result};
 /// How many ticks the host may run ahead of the device. It bounds the memory that stands for pending work.
 const MAX_PENDING: usize = 512;
 
-/// Which of a device's queues an exchange goes on.
+/// Which of a device's queues a run's work goes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StreamKind {
     Compute,
-    /// The one that overlaps it.
+    /// The one for exchanges that overlap it.
     Collective,
+    /// Those for transfers that overlap it. The link carries both ways at once.
+    Prefetch,
+    Offload,
 }
 
 /// A stream that is made on first use.

@@ -24,7 +24,7 @@ pub fn time(runtime: &Runtime, device: &Device, executables: Vec<Executable>) ->
     });
     let buffers = zeros.collect::<Result<Vec<_>>>()?;
     let arguments = Vec::from_iter(&buffers);
-    let batch = |program: &Program, count: u32| -> Result<Duration> {
+    let batch = |program: &Arc<Program>, count: u32| -> Result<Duration> {
         let start = Instant::now();
         let mut last = None;
         for _ in 0..count {

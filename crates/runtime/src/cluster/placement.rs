@@ -15,6 +15,7 @@ use crate::watcher::Urgency;
 use crate::{Buffer, Device, Error, Event, Result};
 
 /// The devices that a program runs on.
+#[derive(Clone)]
 pub struct Placement {
     ids: Vec<u32>,
     /// The positions of those of this process.
@@ -27,6 +28,11 @@ pub struct Placement {
 impl Placement {
     pub(crate) fn ids(&self) -> &[u32] {
         &self.ids
+    }
+
+    /// Whether its runs meet those of other processes.
+    pub(crate) fn is_linked(&self) -> bool {
+        self.link.is_some()
     }
 
     pub(crate) fn local_indices(&self) -> impl ExactSizeIterator<Item = usize> {
@@ -72,7 +78,8 @@ impl Cluster {
         hip::process::check()?;
         let device = buffer.device();
         let link = self.link_between(device, to)?;
-        let storage = buffer.fence().wait().and_then(|()| buffer.storage()).inspect_err(|why| excuse(&link, why))?;
+        let computed = buffer.pin().and_then(|filled| filled.ready.wait().map(|()| filled.storage));
+        let storage = computed.inspect_err(|why| excuse(&link, why))?;
         let array = buffer.array();
         let layout = Vec::from_iter(array.layout.iter().flatten().map(|dim| format!(" {dim}"))).concat();
         let text = format!("{}{LAYOUT}{layout}", describe(array));

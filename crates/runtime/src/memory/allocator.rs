@@ -1,12 +1,13 @@
 //! A caching allocator in the order of one queue.
 //!
 //! Only the queue touches device memory, so a freed block is handed out again at once. The host touches pinned memory
-//! too, so a freed block of that *cools* until the queue has passed its last use.
+//! too, so a freed block of that usually *cools* until the queue has passed its last use.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use executable::MemoryKind;
 use hip::process::{self, delay_exit};
 use hip::{Address, Space};
 use parking_lot::{Mutex, MutexGuard};
@@ -114,19 +115,29 @@ impl Allocator {
 
     /// For an array that the host is about to send. The host would stall if a large one got memory that pending work
     /// still uses, so such arrays take turns in two blocks where there is room for both.
-    pub fn allocate_for_upload(self: &Arc<Self>, size: u64) -> Result<Allocation> {
-        let first = self.allocate(size)?;
+    pub fn exchange_for_upload(self: &Arc<Self>, first: Allocation, size: u64) -> Allocation {
         if size <= MAX_COOLING {
-            return Ok(first);
+            return first;
         }
         self.queue.poll();
         if first.previous_use <= self.queue.completed() || self.would_leave_no_headroom(size) {
-            return Ok(first);
+            return first;
         }
-        let Ok(Some(second)) = self.take_or_add(size, false) else { return Ok(first) };
+        let Ok(Some(second)) = self.take_or_add(size, false) else { return first };
         let (sooner, later) = if second.previous_use < first.previous_use { (second, first) } else { (first, second) };
         later.free_unused();
-        Ok(sooner)
+        sooner
+    }
+
+    /// The size of the largest block that there is room for. What lies between blocks that share a segment is free too,
+    /// but serves only others as small.
+    pub fn usable_bytes(&self) -> u64 {
+        let unallocated = match self.policy.space {
+            Space::Device => self.queue.device().free_bytes().unwrap_or(u64::MAX),
+            Space::Pinned => u64::MAX,
+        };
+        let pool = &self.state.lock().pool;
+        (unallocated.min(self.policy.limit - pool.held()) + pool.returnable()).max(pool.largest_hole())
     }
 
     fn take(self: &Arc<Self>, state: &mut State, size: u64) -> Option<Allocation> {
@@ -228,23 +239,27 @@ impl Allocator {
         }
     }
 
-    fn exhausted(&self, size: u64) -> Error {
+    pub fn exhausted(&self, size: u64) -> Error {
         let stats = self.stats();
-        let device = self.queue.device();
         let asked = Bytes(size);
         let in_use = Bytes(stats.bytes_in_use);
-        let id = device.ordinal();
+        let limit = Bytes(stats.limit);
+        let id = self.queue.device().ordinal();
         if self.policy.space == Space::Pinned {
+            let bound =
+                if stats.limit < u64::MAX { format!(" of the {limit} that may be spilled") } else { String::new() };
             return Error::OutOfMemory(format!(
-                "Out of pinned host memory for device {id}: asked for {asked}, with {in_use} in use"
+                "Out of pinned host memory for device {id}: asked for {asked}, with {in_use} in use{bound}"
             ));
         }
-        let growth = device.free_bytes().unwrap_or(u64::MAX).min(stats.limit - stats.pool_bytes);
-        let free = Bytes(growth + stats.pool_bytes - stats.bytes_in_use);
-        let limit = Bytes(stats.limit);
+        let free = Bytes(self.usable_bytes());
         let mut message = format!(
             "Out of memory on device {id}: asked for {asked}, with {in_use} in use and {free} free of a limit of {limit}"
         );
+        let gaps = stats.pool_bytes.saturating_sub(stats.bytes_in_use);
+        if free.0 < size && free.0 + gaps >= size {
+            message += &format!("; another {} lie in gaps between arrays, each too small for this", Bytes(gaps));
+        }
         if self.policy.max_segment < size && size <= stats.limit {
             message += &format!("; this release of HIP allocates at most {} at once", Bytes(self.policy.max_segment));
         }
@@ -258,7 +273,7 @@ impl Allocator {
         let mut state = self.state.lock();
         state.stats.bytes_in_use -= block.size;
         let last_use = if may_be_in_use { self.queue.end() } else { 0 };
-        if self.policy.space == Space::Pinned && last_use > self.queue.completed() {
+        if self.policy.cools && last_use > self.queue.completed() {
             state.cooling.push_back((last_use, block));
             state.cooling_bytes += block.size;
         } else {
@@ -336,6 +351,19 @@ pub struct Allocation {
 impl Allocation {
     pub fn address(&self) -> Address {
         self.address
+    }
+
+    /// At least what was asked for.
+    pub fn size(&self) -> u64 {
+        self.owner.as_ref().map_or(0, |(_, block)| block.size)
+    }
+
+    #[inline]
+    pub fn memory(&self) -> MemoryKind {
+        match &self.owner {
+            Some((allocator, _)) if allocator.policy.space == Space::Pinned => MemoryKind::PinnedHost,
+            _ => MemoryKind::Device,
+        }
     }
 
     /// The tick after which no work of an earlier owner touches it.

@@ -3,8 +3,10 @@
 mod allocator;
 mod policy;
 mod pool;
+mod spill;
 mod staging;
 
 pub use allocator::{Allocation, Allocator, MemoryStats};
 pub use policy::Policy;
+pub use spill::{Spill, spill_limit};
 pub use staging::Staging;

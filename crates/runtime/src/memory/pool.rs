@@ -79,6 +79,11 @@ impl<S> Pool<S> {
         if self.packing == Packing::Arena { 0 } else { self.idle }
     }
 
+    /// The largest free block of the segments that stay.
+    pub fn largest_hole(&self) -> u64 {
+        self.holes.last().map_or(0, |hole| hole.size)
+    }
+
     pub fn storage(&self, block: Block) -> &S {
         &self.segments[&block.segment].storage
     }

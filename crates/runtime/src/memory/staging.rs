@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use executable::MemoryKind;
 use hip::Address;
 
 use super::{Allocation, Allocator};
@@ -16,7 +17,13 @@ pub struct Staging {
 impl Staging {
     /// Takes a block from an allocator of pinned memory.
     pub fn new(allocator: &Arc<Allocator>, size: u64) -> Result<Self> {
-        Ok(Self { allocation: allocator.allocate(size)?, size: size as usize })
+        Ok(Self::over(allocator.allocate(size)?, size))
+    }
+
+    /// Takes a block of pinned memory that no stream is using.
+    pub fn over(allocation: Allocation, size: u64) -> Self {
+        assert!(size == 0 || allocation.memory() == MemoryKind::PinnedHost && size <= allocation.size());
+        Self { allocation, size: size as usize }
     }
 
     pub fn address(&self) -> Address {

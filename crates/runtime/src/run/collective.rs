@@ -54,7 +54,7 @@ impl<'a> Collective<'a> {
             }
             collective.stages.push_back(Stage::Operands(operands));
         } else if overlaps {
-            collective.follow_compute()?;
+            collective.group.members().try_for_each(|(_, member)| member.device().follow_compute(stream))?;
         }
 
         if direct::is_possible(&collective.group) {
@@ -63,18 +63,6 @@ impl<'a> Collective<'a> {
             collective.plan_copies(session);
         }
         Ok(collective)
-    }
-
-    /// Makes the collective streams wait for the work so far.
-    fn follow_compute(&self) -> Result<()> {
-        for (_, member) in self.group.members() {
-            let device = member.device();
-            let _scope = device.hip().enter()?;
-            let mark = device.queue().mark()?;
-            device.collective_queue().stream()?.wait(&mark)?;
-            device.queue().recycle(mark);
-        }
-        Ok(())
     }
 
     /// Has the transport do all of it, and tells whether it could.

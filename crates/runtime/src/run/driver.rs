@@ -31,7 +31,7 @@ pub fn drive<'a>(
     if have_ended(executors) {
         return Ok(());
     }
-    let begun = executors.iter().map(|executor| executor.frame.device.collective_queue().end()).collect();
+    let begun = executors.iter().map(|executor| executor.frame.device().collective_queue().end()).collect();
     Driver { executors, copier, placement, session, under_way: Vec::new(), begun }.run()
 }
 
@@ -50,7 +50,7 @@ impl<'a> Driver<'_, 'a, '_> {
                 continue;
             }
             let (Some(progress), Some(session)) = (self.advance()?, &mut self.session) else {
-                let name = self.executors[0].frame.program().name();
+                let name = self.executors[0].frame.loaded.name();
                 return Err(Error::InvalidArgument(format!(
                     "the devices that run {name} have taken different paths, and some wait in a collective that the \
                      others do not reach; the predicate of a loop or branch around a collective must agree on its devices"
@@ -79,7 +79,7 @@ impl<'a> Driver<'_, 'a, '_> {
         }
         for (_, member) in collective.group.members() {
             let submit = || member.device().collective_queue().submit(self.begun[member.share]);
-            let tick = (collective.stream == StreamKind::Collective).then(submit);
+            let tick = (collective.stream == StreamKind::Collective).then(|| (collective.stream, submit()));
             self.executors[member.share].note_enqueued(member.ticket, tick);
         }
         Ok(progress)
@@ -126,14 +126,14 @@ impl<'a> Driver<'_, 'a, '_> {
             None => vec![Seat::Absent; self.executors.len()],
         };
         for (share, executor) in self.executors.iter().enumerate() {
-            let frame = &executor.frame;
+            let frame = executor.frame;
             seats[frame.index] = match executor.pause() {
                 Pause::Peers(Step::Exchange { exchange: own, from, to, kernels, ticket })
                     if own == exchange && from.size == size =>
                 {
                     Seat::Present(Member {
                         share,
-                        launcher: frame.launcher(),
+                        frame,
                         from: frame.address(from),
                         to: frame.address(to),
                         scratch: kernels.scratch.map(|scratch| frame.address(&scratch)).unwrap_or_default(),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use executable::{SEED_CHANNEL, Slice, Step};
+use executable::{MemoryKind, SEED_CHANNEL, Slice, Step, Sweep};
 use hip::Address;
 use smallvec::{SmallVec, smallvec};
 
@@ -10,6 +10,7 @@ use super::HostChannels;
 use super::frame::Frame;
 use crate::memory::Staging;
 use crate::profiler::Route;
+use crate::queue::StreamKind;
 use crate::{Error, Result};
 
 /// Why an executor has stopped enqueuing.
@@ -22,7 +23,7 @@ pub enum Pause<'a> {
     },
     /// The step is an exchange.
     Peers(&'a Step),
-    /// The exchange with this ticket, or the one that has just been started with none, must be over first.
+    /// The exchange or transfer with this ticket, or the exchange that has just been started with none, must be over first.
     Done(Option<u32>),
     End,
 }
@@ -37,7 +38,9 @@ enum Then<'a> {
     Return,
     Repeat {
         body: &'a [Step],
-        remaining: u64,
+        count: u64,
+        /// How many iterations have begun.
+        begun: u64,
     },
     /// The condition of this `While` is over.
     Test(&'a Step, &'a Slice),
@@ -45,25 +48,36 @@ enum Then<'a> {
     Reenter(&'a Step),
 }
 
+/// What a run needs of whoever drives it.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub channels: Option<&'a dyn HostChannels>,
+    /// It is asked in each iteration of a loop, and stops the run by failing.
+    pub go_on: &'a dyn Fn() -> Result<()>,
+}
+
+/// The end of some work on a side stream.
+pub type SideTick = (StreamKind, u64);
+
 pub struct DeviceExecutor<'a> {
-    pub frame: Frame<'a>,
+    pub frame: &'a Frame,
     /// Its position among the devices of this process that take part.
     share: usize,
-    host: Option<&'a dyn HostChannels>,
+    host: Host<'a>,
     levels: SmallVec<[Level<'a>; 2]>,
     pause: Pause<'a>,
     /// The end of the queue before the first step.
     begun: u64,
     /// What the host is to read.
     inbox: Option<Staging>,
-    /// The tickets of the exchanges that are wholly enqueued, each with its tick if that is on the collective queue.
-    enqueued: Vec<(Option<u32>, Option<u64>)>,
+    /// The tickets of the exchanges and transfers that are wholly enqueued, each with its tick if that is on a side stream.
+    enqueued: Vec<(Option<u32>, Option<SideTick>)>,
 }
 
 impl<'a> DeviceExecutor<'a> {
-    pub fn new(frame: Frame<'a>, share: usize, host: Option<&'a dyn HostChannels>) -> Self {
+    pub fn new(frame: &'a Frame, share: usize, host: Host<'a>) -> Self {
         let levels = smallvec![Level { rest: &frame.loaded.schedule().steps, then: Then::Return }];
-        let begun = frame.device.queue().end();
+        let begun = frame.device().queue().end();
         Self { begun, frame, share, host, levels, pause: Pause::End, inbox: None, enqueued: Vec::new() }
     }
 
@@ -86,7 +100,7 @@ impl<'a> DeviceExecutor<'a> {
     }
 
     /// Notes that an exchange is wholly enqueued.
-    pub fn note_enqueued(&mut self, ticket: Option<u32>, tick: Option<u64>) {
+    pub fn note_enqueued(&mut self, ticket: Option<u32>, tick: Option<SideTick>) {
         self.enqueued.push((ticket, tick));
     }
 
@@ -96,9 +110,9 @@ impl<'a> DeviceExecutor<'a> {
             Pause::Host { step, tick } => self.serve_host(step, tick)?,
             Pause::Done(ticket) => {
                 let Some(place) = self.enqueued.iter().position(|known| known.0 == ticket) else { return Ok(false) };
-                if let (_, Some(tick)) = self.enqueued.swap_remove(place) {
-                    let device = self.frame.device;
-                    device.queue().join(device.collective_queue(), tick)?;
+                if let (_, Some((stream, tick))) = self.enqueued.swap_remove(place) {
+                    let device = self.frame.device();
+                    device.queue().join(device.queue_for(stream), tick)?;
                 }
             }
             Pause::Peers(_) | Pause::End => return Ok(false),
@@ -109,7 +123,7 @@ impl<'a> DeviceExecutor<'a> {
     /// Enqueues steps up to the next pause.
     fn advance(&mut self) -> Result<()> {
         let mut scope = None;
-        let stream = self.frame.device.queue().stream()?;
+        let stream = self.frame.device().queue().stream()?;
         self.pause = loop {
             let Some(level) = self.levels.last_mut() else {
                 self.frame.end()?;
@@ -117,8 +131,9 @@ impl<'a> DeviceExecutor<'a> {
             };
             let step = match (level.rest.split_off_first(), &mut level.then) {
                 (Some(step), _) => step,
-                (None, Then::Repeat { body, remaining: remaining @ 1.. }) => {
-                    *remaining -= 1;
+                (None, Then::Repeat { body, count, begun }) if *begun < *count => {
+                    (self.host.go_on)()?;
+                    *begun += 1;
                     level.rest = body;
                     continue;
                 }
@@ -129,7 +144,7 @@ impl<'a> DeviceExecutor<'a> {
                 },
             };
             if scope.is_none() && !matches!(step, Step::Exchange { .. } | Step::Done { .. }) {
-                scope = Some(self.frame.device.hip().enter()?);
+                scope = Some(self.frame.device().hip().enter()?);
             }
             if let Some(pause) = self.enqueue(step, stream)? {
                 break pause;
@@ -140,19 +155,23 @@ impl<'a> DeviceExecutor<'a> {
 
     #[inline]
     fn enqueue(&mut self, step: &'a Step, stream: &hip::Stream) -> Result<Option<Pause<'a>>> {
-        let frame = &self.frame;
+        let frame = self.frame;
         match step {
             Step::Launch { kernel, grid, arguments, label } => {
                 let mut arguments: SmallVec<[Address; 32]> = arguments.iter().map(|a| frame.address(a)).collect();
-                frame.launcher().launch(stream, *kernel, *grid, &mut arguments, label)?;
+                frame.loaded.launch(stream, *kernel, *grid, &mut arguments, label)?;
             }
             Step::Copy { from, to } => {
-                frame.device.copy(frame.address(to), frame.address(from), from.size, Route::Local)?;
+                frame.device().copy(frame.address(to), frame.address(from), from.size, Route::Local)?;
+            }
+            Step::Transfer { from, to, sweep, ticket } => {
+                let tick = self.transfer([*from, *to], sweep.as_ref(), ticket.is_some())?;
+                self.enqueued.extend(ticket.is_some().then_some((*ticket, tick)));
             }
             Step::Repeat { body, .. } if body.is_empty() => {}
-            Step::Repeat { count, body } => self.enter(&[], Then::Repeat { body, remaining: *count }),
+            Step::Repeat { count, body } => self.enter(&[], Then::Repeat { body, count: *count, begun: 0 }),
             Step::While { condition, predicate, .. } => self.enter(condition, Then::Test(step, predicate)),
-            Step::Case { index, .. } => return self.fetch(step, index, size_of::<i32>() as u64).map(Some),
+            Step::Case { index, .. } => return self.fetch(step, index, index.size.min(4)).map(Some),
             Step::Send { from, .. } => return self.fetch(step, from, from.size).map(Some),
             Step::Receive { .. } => return Ok(Some(Pause::Host { step, tick: None })),
             Step::Exchange { .. } => return Ok(Some(Pause::Peers(step))),
@@ -161,21 +180,44 @@ impl<'a> DeviceExecutor<'a> {
         Ok(None)
     }
 
+    fn transfer(&self, slices: [Slice; 2], sweep: Option<&Sweep>, overlaps: bool) -> Result<Option<SideTick>> {
+        let slices = match (sweep, self.levels.last()) {
+            (Some(sweep), Some(Level { then: Then::Repeat { begun, .. }, .. })) => sweep.at(begun - 1, slices),
+            _ => Some(slices),
+        };
+        let Some([from, to]) = slices else { return Ok(None) };
+        let frame = self.frame;
+        let device = frame.device();
+        let [source, destination] = [from, to].map(|slice| frame.address(&slice));
+        let memory = frame.memory_at(destination);
+        let route = Route::new(memory, frame.memory_at(source));
+        if !overlaps {
+            return device.copy(destination, source, from.size, route).map(|()| None);
+        }
+        let stream = if memory == MemoryKind::Device { StreamKind::Prefetch } else { StreamKind::Offload };
+        let queue = device.queue_for(stream);
+        let begun = queue.end();
+        device.follow_compute(stream)?;
+        device.copy_on(stream, destination, source, from.size, route)?;
+        Ok(Some((stream, queue.submit(begun))))
+    }
+
     fn enter(&mut self, rest: &'a [Step], then: Then<'a>) {
         self.levels.push(Level { rest, then });
     }
 
     /// Starts copying the first bytes of a slice to the inbox.
     fn fetch(&mut self, step: &'a Step, slice: &Slice, size: u64) -> Result<Pause<'a>> {
-        let frame = &self.frame;
-        let inbox = self.inbox.insert(Staging::new(frame.device.pinned(), size)?);
-        frame.device.copy(inbox.address(), frame.address(slice), size, Route::Download)?;
-        Ok(Pause::Host { step, tick: Some(frame.device.queue().submit(self.begun)) })
+        let device = self.frame.device();
+        let inbox = self.inbox.insert(Staging::new(device.pinned(), size)?);
+        device.copy(inbox.address(), self.frame.address(slice), size, Route::Download)?;
+        Ok(Pause::Host { step, tick: Some(device.queue().submit(self.begun)) })
     }
 
     /// Does the host's part of the step at which the executor has paused.
     fn serve_host(&mut self, step: &'a Step, tick: Option<u64>) -> Result<()> {
-        let device = self.frame.device;
+        (self.host.go_on)()?;
+        let device = self.frame.device();
         let share = self.share;
         if let Some(tick) = tick {
             device.queue().wait(tick)?;
@@ -187,7 +229,7 @@ impl<'a> DeviceExecutor<'a> {
         match step {
             Step::While { body, .. } if bytes != [0] => self.enter(body, Then::Reenter(step)),
             Step::Case { branches, .. } => {
-                let index = bytes.first_chunk().map_or(u32::MAX, |&bytes| u32::from_le_bytes(bytes));
+                let index = bytes.iter().rev().fold(0, |index, &byte| index << 8 | u32::from(byte));
                 self.enter(&branches[(index as usize).min(branches.len() - 1)], Then::Return);
             }
             Step::Send { channel, .. } => self.host(*channel)?.send(share, *channel, bytes)?,
@@ -209,8 +251,10 @@ impl<'a> DeviceExecutor<'a> {
     }
 
     fn host(&self, channel: i64) -> Result<&'a dyn HostChannels> {
-        let name = self.frame.program().name();
-        self.host.ok_or_else(|| Error::InvalidArgument(format!("{name} needs a host callback for channel {channel}")))
+        let name = self.frame.loaded.name();
+        self.host
+            .channels
+            .ok_or_else(|| Error::InvalidArgument(format!("{name} needs a host callback for channel {channel}")))
     }
 }
 

@@ -1,76 +1,35 @@
 //! The memory of one device's share of a run.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
-use executable::{Array, Base, MemoryKind, Slice};
+use executable::{Base, MemoryKind, Slice};
 use hip::Address;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::Share;
-use crate::buffer::Storage;
-use crate::error::require;
+use super::arguments::Arguments;
+use crate::contents::{Filled, Storage};
+use crate::error::Bytes;
 use crate::fence::Fence;
 use crate::memory::Allocation;
-use crate::profiler::{self, Activity, Route};
+use crate::profiler::Route;
 use crate::program::Loaded;
-use crate::{Buffer, Device, Error, Program, Result};
+use crate::{Device, Error, Program, Result};
 
-/// Until [`Self::commit`], dropping it gives donated arguments back to their buffers.
-pub struct Frame<'a> {
-    program: &'a Program,
-    pub loaded: &'a Loaded,
-    pub device: &'a Device,
+pub struct Frame {
+    pub loaded: Arc<Loaded>,
     pub index: usize,
-    arguments: SmallVec<[Argument<'a>; 4]>,
+    arguments: SmallVec<[Arc<Storage>; 4]>,
     results: SmallVec<[Output; 2]>,
     temporaries: Allocation,
+    host: Allocation,
+    spill: Allocation,
     inputs: Fence,
-}
-
-/// A program's kernels on one device.
-#[derive(Clone, Copy)]
-pub struct Launcher<'a> {
-    program: &'a Program,
-    loaded: &'a Loaded,
-    pub device: &'a Device,
-}
-
-impl Launcher<'_> {
-    #[inline]
-    pub fn launch(
-        self,
-        stream: &hip::Stream,
-        kernel: u32,
-        grid: [u32; 3],
-        arguments: &mut [Address],
-        label: &str,
-    ) -> Result<()> {
-        let function = self.loaded.functions[kernel as usize];
-        let kernel = &self.loaded.schedule().kernels[kernel as usize];
-        let activity = Activity::Kernel { program: self.program.name(), label, kernel, grid };
-        profiler::record(self.device, stream, activity, || stream.launch(function, grid, kernel.threads, arguments))
-            .map_err(|why| Error::Internal(format!("{label} could not be run on {}: {why}", self.device)))
-    }
-}
-
-struct Argument<'a> {
-    buffer: &'a Buffer,
-    storage: Arc<Storage>,
-    /// Whether the storage was taken from the buffer, and nothing has been done to it yet.
-    returnable: bool,
-}
-
-impl Drop for Argument<'_> {
-    fn drop(&mut self) {
-        if self.returnable {
-            self.buffer.restore(Arc::clone(&self.storage));
-        }
-    }
 }
 
 struct Output {
     storage: Arc<Storage>,
-    /// The device memory that kernels write in place of a result in pinned memory.
+    /// The device memory that kernels write in place of a result in pinned memory, if they cannot write that.
     stand_in: Option<Allocation>,
 }
 
@@ -81,51 +40,80 @@ impl Output {
     }
 }
 
-impl<'a> Frame<'a> {
-    /// Checks the arguments and allocates everything, but enqueues nothing.
-    pub fn new(program: &'a Program, index: usize, share: &Share<'a>, kept: &[usize]) -> Result<Self> {
-        let signature = &program.executable().signature;
-        let device = share.device;
-        let wanted = signature.parameters.len();
-        let given = share.arguments.len();
-        require!(given == wanted, "{} takes {wanted} arguments, not {given}", program.name());
-        let loaded = program.on(device)?;
-
-        let mut inputs = loaded.constants_ready(device)?;
-        let mut arguments = SmallVec::<[Argument; 4]>::with_capacity(given);
-        for (position, (&buffer, parameter)) in share.arguments.iter().zip(&signature.parameters).enumerate() {
-            let refuse = |why| Error::InvalidArgument(format!("argument {position} of {} {why}", program.name()));
-            if buffer.device() != device {
-                return Err(refuse(format!("is on {}, not on {device}", buffer.device())));
-            }
-            check_type(buffer.array(), &parameter.array).map_err(refuse)?;
-            inputs.extend(buffer.fence());
-            let is_donated = parameter.donated && !kept.contains(&position);
-            arguments.push(Argument::new(buffer, is_donated, &arguments).map_err(refuse)?);
+impl Frame {
+    /// Allocates everything, and enqueues nothing of the run. The arguments are no longer pending.
+    #[inline]
+    pub fn new(program: &Program, arguments: &Arguments) -> Result<Self> {
+        let loaded = program.on(&arguments.device)?;
+        match Self::allocate(Arc::clone(&loaded), arguments) {
+            Err(full @ Error::OutOfMemory(_)) => Self::allocate_less(program, &loaded, arguments, full),
+            outcome => outcome,
         }
-
-        let mut results = SmallVec::with_capacity(signature.results.len());
-        for executable::Output { array, alias } in &signature.results {
-            let size = array.ty.bytes();
-            let inherited = alias.map(|alias| &arguments[alias as usize]).filter(|from| from.can_become(array));
-            let storage = match inherited {
-                Some(argument) => Arc::clone(&argument.storage),
-                None => Arc::new(Storage::Own(device.allocate(array.memory, size)?)),
-            };
-            let stand_in = (array.memory != MemoryKind::Device).then(|| device.allocate(MemoryKind::Device, size));
-            results.push(Output { storage, stand_in: stand_in.transpose()? });
-        }
-        let temporaries = device.allocate(MemoryKind::Device, loaded.schedule().temporary_bytes)?;
-        Ok(Self { program, loaded, device, index, arguments, results, temporaries, inputs })
     }
 
-    pub fn program(&self) -> &'a Program {
-        self.program
+    /// Tries a variant that fits the room which the device has now.
+    #[cold]
+    fn allocate_less(program: &Program, loaded: &Loaded, arguments: &Arguments, full: Error) -> Result<Self> {
+        let Some(smaller) = program.refit(loaded) else { return Err(explain(full, loaded)) };
+        Self::allocate(Arc::clone(&smaller), arguments).map_err(|why| explain(why, &smaller))
+    }
+
+    /// Where the device spills, what must be on it is allocated first, and what else is used most comes next.
+    #[inline]
+    fn allocate(loaded: Arc<Loaded>, arguments: &Arguments) -> Result<Self> {
+        let device = &arguments.device;
+        let schedule = loaded.schedule();
+        let spill = device.spill();
+        let now = spill.map_or(u64::MAX, |spill| spill.now());
+        for argument in arguments.list.iter().filter(|_| spill.is_some()) {
+            argument.contents.note_use(now);
+        }
+        let spilled = match spill {
+            Some(spill) => spill.allocate(device, schedule.spill_bytes)?,
+            None if schedule.spill_bytes > 0 => {
+                return Err(Error::OutOfMemory(format!(
+                    "Out of memory on device {}, which may not spill",
+                    device.id()
+                )));
+            }
+            None => Allocation::default(),
+        };
+        let temporaries = device.allocate(MemoryKind::Device, schedule.temporary_bytes)?;
+        let host = device.offload().allocate(schedule.host_bytes)?;
+
+        let mut outputs: SmallVec<[Option<Output>; 2]> = smallvec![];
+        outputs.resize_with(loaded.signature().results.len(), || None);
+        if let Some(spill) = spill {
+            for (number, output) in outputs.iter_mut().enumerate().filter(|(number, _)| !schedule.is_pinnable(*number))
+            {
+                *output = Some(Output::new(&loaded, number, arguments, now)?);
+            }
+            for argument in arguments.list.iter().filter(|argument| argument.memory == MemoryKind::Device) {
+                spill.bring_back(device, &argument.contents, now)?;
+            }
+        }
+        let complete = |(number, output): (usize, Option<Output>)| {
+            output.map_or_else(|| Output::new(&loaded, number, arguments, now), Ok)
+        };
+        let results = outputs.into_iter().enumerate().map(complete).collect::<Result<_>>()?;
+
+        let mut inputs = loaded.constants_ready()?;
+        let pinned = arguments.list.iter().map(|argument| argument.contents.pin(&mut inputs)).collect::<Result<_>>()?;
+        Ok(Self {
+            loaded,
+            index: arguments.index,
+            arguments: pinned,
+            results,
+            temporaries,
+            host,
+            spill: spilled,
+            inputs,
+        })
     }
 
     #[inline]
-    pub fn launcher(&self) -> Launcher<'a> {
-        Launcher { program: self.program, loaded: self.loaded, device: self.device }
+    pub fn device(&self) -> &Device {
+        &self.loaded.device
     }
 
     /// The work that the arguments and the constants come from.
@@ -136,93 +124,110 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn address(&self, slice: &Slice) -> Address {
         let base = match slice.base {
-            Base::Parameter(index) => self.arguments[index as usize].storage.address(),
+            Base::Parameter(index) => self.arguments[index as usize].address(),
             Base::Result(index) => self.results[index as usize].address(),
             Base::Constants => self.loaded.constants(),
             Base::Temporaries => self.temporaries.address(),
             Base::DeviceIndex => self.loaded.device_index(self.index),
+            Base::Host => self.host.address(),
+            Base::Spill => self.spill.address(),
         };
         base.offset(slice.offset)
     }
 
-    /// Consumes the donated arguments.
-    pub fn commit(&mut self) {
-        for argument in &mut self.arguments {
-            argument.returnable = false;
+    /// Which memory an address of one of its slices is in.
+    pub fn memory_at(&self, address: Address) -> MemoryKind {
+        let has = |start: Address, size: u64| (start..start.offset(size)).contains(&address);
+        if has(self.temporaries.address(), self.temporaries.size()) {
+            return MemoryKind::Device;
         }
+        let signature = self.loaded.signature();
+        let arguments = self.arguments.iter().zip(signature.parameters.iter().map(|parameter| &parameter.array));
+        let results = self.results.iter().map(|output| &output.storage);
+        let mut arrays = arguments.chain(results.zip(signature.results.iter().map(|result| &result.array)));
+        let is_pinned = [&self.host, &self.spill].iter().any(|own| has(own.address(), own.size()))
+            || arrays
+                .any(|(own, array)| own.memory() == MemoryKind::PinnedHost && has(own.address(), array.ty.bytes()));
+        if is_pinned { MemoryKind::PinnedHost } else { MemoryKind::Device }
     }
 
     /// Copies the donated arguments that their results could not take over.
     pub fn begin(&self) -> Result<()> {
-        for (output, result) in self.results.iter().zip(&self.program.executable().signature.results) {
+        for (output, result) in self.results.iter().zip(&self.loaded.signature().results) {
             let Some(argument) = result.alias.map(|alias| &self.arguments[alias as usize]) else { continue };
-            if !Arc::ptr_eq(&argument.storage, &output.storage) {
-                let route = Route::new(MemoryKind::Device, argument.buffer.array().memory);
-                self.device.copy(output.address(), argument.storage.address(), result.array.ty.bytes(), route)?;
+            if !Arc::ptr_eq(argument, &output.storage) {
+                let route = Route::new(self.memory_at(output.address()), argument.memory());
+                self.device().copy(output.address(), argument.address(), result.array.ty.bytes(), route)?;
             }
         }
         Ok(())
     }
 
-    /// Moves the results that belong in pinned memory there.
+    /// Moves the results that have stand-ins to their places.
     pub fn end(&self) -> Result<()> {
-        for (output, array) in self.results.iter().zip(&self.program.results) {
+        for (output, result) in self.results.iter().zip(&self.loaded.signature().results) {
             if let Some(stand_in) = &output.stand_in {
-                self.device.copy(output.storage.address(), stand_in.address(), array.ty.bytes(), Route::Download)?;
+                let size = result.array.ty.bytes();
+                self.device().copy(output.storage.address(), stand_in.address(), size, Route::Download)?;
             }
         }
         Ok(())
     }
 
-    pub fn into_results(self, ready: &Fence) -> Vec<Buffer> {
-        let results = self.results.into_iter().zip(&self.program.results);
-        results
-            .map(|(output, array)| Buffer::new(self.device, Arc::clone(array), output.storage, ready.clone()))
-            .collect()
-    }
-}
-
-impl<'a> Argument<'a> {
-    /// Takes a buffer's storage if it is donated, and otherwise shares it.
     #[inline]
-    fn new(buffer: &'a Buffer, is_donated: bool, earlier: &[Argument]) -> std::result::Result<Self, String> {
-        let storage = if is_donated { buffer.take_storage() } else { buffer.storage() };
-        let argument = storage.ok().map(|storage| Self { buffer, storage, returnable: is_donated });
-        // A buffer that was donated earlier has no storage now, and one that was passed earlier shares it.
-        let may_clash = argument.as_ref().is_none_or(|own| is_donated && Arc::strong_count(&own.storage) > 1);
-        if may_clash && let Some(twin) = earlier.iter().position(|other| std::ptr::eq(other.buffer, buffer)) {
-            return Err(format!("is also argument {twin}, and a buffer to donate may be passed only once"));
-        }
-        argument.ok_or_else(|| "is a buffer that has been deleted or donated".into())
-    }
-
-    /// Whether a result may be written over this: it was donated, and no other library or pending copy can see it.
-    fn can_become(&self, result: &Array) -> bool {
-        self.returnable
-            && Arc::strong_count(&self.storage) == 1
-            && matches!(*self.storage, Storage::Own(_))
-            && [self.buffer.array().memory, result.memory] == [MemoryKind::Device; 2]
+    pub fn into_results(self, ready: &Fence) -> impl Iterator<Item = Filled> {
+        self.results.into_iter().map(|output| Filled { storage: output.storage, ready: ready.clone() })
     }
 }
 
-/// Dimensions of extent one make no difference to the bytes, and neither does anything about an array that has none.
-#[inline]
-fn check_type(given: &Array, wanted: &Array) -> std::result::Result<(), String> {
-    if (given.ty == wanted.ty && given.layout == wanted.layout) || (given.ty.bytes() == 0 && wanted.ty.bytes() == 0) {
-        return Ok(());
+impl Output {
+    /// `now` is when the run has used its arguments.
+    #[inline]
+    fn new(loaded: &Loaded, number: usize, arguments: &Arguments, now: u64) -> Result<Self> {
+        let device = &arguments.device;
+        let executable::Output { array, alias } = &loaded.signature().results[number];
+        let size = array.ty.bytes();
+        let is_pinnable = loaded.schedule().is_pinnable(number);
+        let donated = alias.map(|alias| &arguments.list[alias as usize]);
+        if let Some(argument) = donated.filter(|argument| argument.is_donated && argument.memory == array.memory) {
+            if let Some(spill) = device.spill().filter(|_| !is_pinnable && array.memory == MemoryKind::Device) {
+                spill.bring_back(device, &argument.contents, u64::MAX)?;
+            }
+            if let Some(storage) = argument.contents.exclusive(|memory| is_pinnable || memory == MemoryKind::Device) {
+                return Ok(Self { storage, stand_in: None });
+            }
+        }
+        let allocation = if is_pinnable {
+            device.allocate_beside(array.memory, size, now)
+        } else {
+            device.allocate(array.memory, size)
+        };
+        let storage = Arc::new(Storage::Own(allocation?));
+        let needs_stand_in = array.memory != MemoryKind::Device && !is_pinnable;
+        let stand_in = needs_stand_in.then(|| device.allocate(MemoryKind::Device, size)).transpose()?;
+        Ok(Self { storage, stand_in })
     }
-    let extents = |array: &Array| array.ty.shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
-    if given.ty.dtype != wanted.ty.dtype || extents(given) != extents(wanted) {
-        return Err(format!("is {}, not {}", given.ty, wanted.ty));
+}
+
+/// Adds what the program needs to a report of too little memory.
+fn explain(error: Error, loaded: &Loaded) -> Error {
+    let used = loaded.signature().memory_use();
+    let schedule = loaded.schedule();
+    let mut text = format!(
+        "{} needs {} for its arguments, {} for new results and {} for temporaries.",
+        loaded.name(),
+        Bytes(used.arguments),
+        Bytes(used.results - used.aliased),
+        Bytes(schedule.temporary_bytes)
+    );
+    if loaded.device.spill().is_none() {
+        text += " PJRT_ROCM_HOST_SPILL lets host memory stand in for the device's.";
     }
-    let order = |array: &Array| {
-        let shape = &array.ty.shape;
-        let layout = array.layout.clone().unwrap_or_else(|| (0..shape.len()).rev().collect());
-        let rank_among_others = |dim: usize| shape[..dim].iter().filter(|&&extent| extent != 1).count();
-        layout.into_iter().filter(|&dim| shape[dim] != 1).map(rank_among_others).collect::<Vec<_>>()
-    };
-    if order(given) != order(wanted) {
-        return Err(format!("has the layout {:?}, not {:?}", order(given), order(wanted)));
+    if !schedule.largest_arrays.is_empty() {
+        text += " Its largest arrays are:";
     }
-    Ok(())
+    for array in &schedule.largest_arrays {
+        let _ = write!(text, "\n  {}: {}", Bytes(array.bytes), array.description.escape_debug());
+    }
+    error.and(&text)
 }

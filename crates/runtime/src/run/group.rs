@@ -1,9 +1,9 @@
 //! The devices that meet in one exchange.
 
-use executable::{ALIGNMENT, Exchange, ExchangeKernel, ExchangeKernels, MemoryKind};
+use executable::{ALIGNMENT, Exchange, ExchangeKernel, ExchangeKernels};
 use hip::Address;
 
-use super::frame::Launcher;
+use super::frame::Frame;
 use crate::queue::StreamKind;
 use crate::transfer::Place;
 use crate::{Device, Result};
@@ -13,7 +13,7 @@ use crate::{Device, Result};
 pub struct Member<'a> {
     /// Its position among the devices of this process that take part in the run.
     pub share: usize,
-    pub launcher: Launcher<'a>,
+    pub frame: &'a Frame,
     pub from: Address,
     pub to: Address,
     /// The size of the result.
@@ -26,11 +26,11 @@ pub struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub fn device(&self) -> &'a Device {
-        self.launcher.device
+        self.frame.device()
     }
 
     pub fn place(&self, address: Address) -> Place {
-        Place { device: self.share, memory: MemoryKind::Device, address }
+        Place { device: self.share, memory: self.frame.memory_at(address), address }
     }
 
     /// Launches one of its kernels on these rows.
@@ -45,7 +45,7 @@ impl<'a> Member<'a> {
         let ExchangeKernel { kernel, workgroups } = kernel.expect("a valid exchange has the kernels that are chosen");
         let mut arguments = Vec::from_iter(rows.chain([result]));
         let stream = self.device().queue_for(stream).stream()?;
-        self.launcher.launch(stream, kernel, [workgroups, 1, 1], &mut arguments, label)
+        self.frame.loaded.launch(stream, kernel, [workgroups, 1, 1], &mut arguments, label)
     }
 }
 

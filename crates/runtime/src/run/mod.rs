@@ -1,9 +1,10 @@
 //! Running a program.
 //!
-//! The caller's thread enqueues the work of every device, taking turns: each device goes on until it needs its peers
-//! or the host. So no device waits for a thread that has failed, and a run that cannot go on is seen at once. Only
-//! when none can go on does the thread wait for other processes.
+//! One thread enqueues the work of every device, taking turns: each device goes on until it needs its peers or the
+//! host. So no device waits for a thread that has failed, and a run that cannot go on is seen at once. Only when none can
+//! go on does the thread wait for other processes. It is the caller's, unless the run is [pending](crate::pending).
 
+mod arguments;
 mod collective;
 mod copies;
 mod direct;
@@ -12,15 +13,21 @@ mod executor;
 mod frame;
 mod group;
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use self::executor::DeviceExecutor;
+use self::arguments::{Arguments, Claim};
+use self::executor::{DeviceExecutor, Host};
 use self::frame::Frame;
 use crate::cluster::{Placement, Session};
+use crate::contents::Contents;
 use crate::error::require;
+use crate::fence::Fence;
+use crate::program::Pace;
 use crate::transfer::PeerCopier;
 use crate::watcher::Urgency;
-use crate::{Buffer, Device, Event, Program, Result};
+use crate::{Buffer, Device, Error, Event, Program, Result};
 
 /// One device's part in a run.
 #[derive(Clone, Copy)]
@@ -49,68 +56,187 @@ pub struct Outcome {
     pub done: Event,
 }
 
+type PerDevice<T> = SmallVec<[T; 1]>;
+
 impl Program {
-    /// Enqueues a run, with a share for each device in the order of `replica * partitions + partition`. It waits for
-    /// the devices only where the host must see a predicate or serve a channel.
+    /// Starts a run, with a share for each device in the order of `replica * partitions + partition`. It waits for the
+    /// devices only where the host must serve a channel.
     ///
-    /// A run that is refused, or that finds too little memory, leaves its donated arguments whole.
-    pub fn run(&self, shares: &[Share], options: &RunOptions) -> Result<Vec<Outcome>> {
+    /// A run that is refused leaves its donated arguments whole. So does one that finds too little memory, unless it is
+    /// behind another that is pending.
+    pub fn run(self: &Arc<Self>, shares: &[Share], options: &RunOptions) -> Result<Vec<Outcome>> {
         hip::process::check()?;
-        let executors = self.prepare(shares, 0..self.executable().signature.devices(), options)?;
-        complete(executors, None, None)
+        self.start(self.claim(shares, 0..self.executable().signature.devices(), options)?, None, options)
     }
 
     /// As [`Self::run`], on the devices of a cluster. The shares are those of this process, which may have none. Every
-    /// process that has some must run the same programs in the same order.
-    pub fn run_in(&self, placement: &Placement, shares: &[Share], options: &RunOptions) -> Result<Vec<Outcome>> {
+    /// process that has some must run the same programs in the same order, so those that meet are never pending.
+    pub fn run_in(
+        self: &Arc<Self>,
+        placement: &Placement,
+        shares: &[Share],
+        options: &RunOptions,
+    ) -> Result<Vec<Outcome>> {
         hip::process::check()?;
-        let executors = self.prepare(shares, placement.local_indices(), options);
-        let failure = match &executors {
-            Ok(executors) => executors.iter().find_map(|executor| executor.frame.inputs().check().err()),
-            Err(refusal) => Some(refusal.clone()),
-        };
-        if let Some(failure) = failure {
-            placement.excuse(&failure);
-            return complete(executors?, Some(placement), None);
+        let claims = self.claim(shares, placement.local_indices(), options);
+        if !placement.is_linked() {
+            return self.start(claims?, Some(placement), options);
         }
-        complete(executors?, Some(placement), placement.begin(self.name())?)
+        let claims = claims.inspect_err(|why| placement.excuse(why))?;
+        if let Some(failure) = wait_for_arguments(&claims) {
+            placement.excuse(&failure);
+            return Ok(self.fail(claims, &failure));
+        }
+        let frames =
+            self.frames(claims.iter().map(|claim| &claim.arguments)).inspect_err(|why| placement.excuse(why))?;
+        let session = match frames.iter().find_map(|frame| frame.inputs().check().err()) {
+            Some(failure) => {
+                placement.excuse(&failure);
+                None
+            }
+            None => placement.begin(self.name())?,
+        };
+        self.enqueue_here(claims, frames, Some(placement), session, options)
     }
 
     /// `indices` are the places of the shares among all devices of the run.
-    fn prepare<'a>(
-        &'a self,
+    #[inline]
+    fn claim<'a>(
+        &self,
         shares: &[Share<'a>],
         indices: impl ExactSizeIterator<Item = usize>,
-        options: &RunOptions<'a>,
-    ) -> Result<Executors<'a>> {
+        options: &RunOptions,
+    ) -> Result<PerDevice<Claim<'a>>> {
         let devices = indices.len();
         require!(shares.len() == devices, "{} runs on {devices} devices, not {}", self.name(), shares.len());
-        let mut executors = Executors::with_capacity(devices);
+        let mut claims = PerDevice::with_capacity(devices);
         for ((position, share), index) in shares.iter().enumerate().zip(indices) {
             let is_new = shares[..position].iter().all(|earlier| earlier.device != share.device);
             require!(is_new, "{} is given {} twice", self.name(), share.device);
-            executors.push(DeviceExecutor::new(Frame::new(self, index, share, options.kept)?, position, options.host));
+            claims.push(Claim::new(self, index, share, options.kept)?);
         }
-        Ok(executors)
+        Ok(claims)
+    }
+
+    #[inline]
+    fn frames<'a>(&self, shares: impl Iterator<Item = &'a Arguments>) -> Result<PerDevice<Frame>> {
+        shares.map(|arguments| Frame::new(self, arguments)).collect()
+    }
+
+    #[inline]
+    fn start(
+        self: &Arc<Self>,
+        claims: PerDevice<Claim>,
+        placement: Option<&Placement>,
+        options: &RunOptions,
+    ) -> Result<Vec<Outcome>> {
+        let mut pace = Pace::Immediate;
+        for claim in &claims {
+            pace = pace.max(self.on(&claim.arguments.device)?.pace);
+        }
+        let has_arguments = contents_of(&claims).all(|contents| contents.is_enqueued());
+        match pace {
+            Pace::Immediate if has_arguments => {}
+            Pace::Immediate | Pace::Waiting => return self.defer(claims, has_arguments, placement),
+            Pace::CallsBack => {
+                if let Some(failure) = wait_for_arguments(&claims) {
+                    return Ok(self.fail(claims, &failure));
+                }
+            }
+        }
+        let frames = self.frames(claims.iter().map(|claim| &claim.arguments))?;
+        self.enqueue_here(claims, frames, placement, None, options)
+    }
+
+    #[inline]
+    fn enqueue_here(
+        &self,
+        claims: PerDevice<Claim>,
+        frames: PerDevice<Frame>,
+        placement: Option<&Placement>,
+        session: Option<Session>,
+        options: &RunOptions,
+    ) -> Result<Vec<Outcome>> {
+        let shares: PerDevice<Arguments> = claims.into_iter().map(Claim::commit).collect();
+        let done = enqueue(&frames, placement, session, Host { channels: options.host, go_on: &|| Ok(()) })?;
+        let outcome_of = |(frame, share): (Frame, Arguments)| {
+            let results = frame.into_results(&done).zip(&self.results);
+            let results = results.map(|(filled, array)| Buffer::filled(&share.device, Arc::clone(array), filled));
+            Outcome { results: results.collect(), done: done.clone().event(Urgency::Relaxed) }
+        };
+        Ok(frames.into_iter().zip(shares).map(outcome_of).collect())
+    }
+
+    /// Leaves the run to another thread. One that has to wait its turn takes no memory until then.
+    fn defer(
+        self: &Arc<Self>,
+        claims: PerDevice<Claim>,
+        has_arguments: bool,
+        placement: Option<&Placement>,
+    ) -> Result<Vec<Outcome>> {
+        let line = claims[0].arguments.device.backlog().line();
+        let is_next = has_arguments && line.is_idle();
+        let frames = is_next.then(|| self.frames(claims.iter().map(|claim| &claim.arguments))).transpose()?;
+        let producers = contents_of(&claims).filter_map(|contents| contents.producer()).collect();
+        let shares: PerDevice<Arguments> = claims.into_iter().map(Claim::commit).collect();
+        let devices = Vec::from_iter(shares.iter().map(|share| share.device.clone()));
+
+        let program = Arc::clone(self);
+        let placement = placement.cloned();
+        let work = move |go_on: &dyn Fn() -> Result<()>| {
+            for argument in shares.iter().flat_map(|share| &share.list).filter(|it| !it.contents.is_enqueued()) {
+                argument.contents.pin(&mut Fence::default())?;
+            }
+            let frames = frames.map_or_else(|| program.frames(shares.iter()), Ok)?;
+            drop(shares);
+            let done = enqueue(&frames, placement.as_ref(), None, Host { channels: None, go_on })?;
+            Ok((frames.into_iter().flat_map(|frame| frame.into_results(&done)).collect(), done))
+        };
+        let results = devices.iter().flat_map(|device| self.results.iter().map(move |array| (device, array.memory)));
+        let (run, contents) = line.push(producers, devices.iter(), results, Box::new(work));
+
+        let done = run.done(Urgency::Relaxed);
+        let mut contents = contents.into_iter();
+        let outcome_of = |device: &Device| {
+            let results = self.results.iter().zip(&mut contents);
+            let results = results.map(|(array, contents)| Buffer::new(device, Arc::clone(array), contents));
+            Outcome { results: results.collect(), done: done.clone() }
+        };
+        Ok(devices.iter().map(outcome_of).collect())
+    }
+
+    /// The results of an argument that has failed fail too.
+    fn fail(&self, claims: PerDevice<Claim>, failure: &Error) -> Vec<Outcome> {
+        let outcome_of = |claim: Claim| {
+            let device = claim.commit().device;
+            let results = self.results.iter().map(|array| {
+                Buffer::new(&device, Arc::clone(array), Contents::failed(&device, array.memory, failure.clone()))
+            });
+            Outcome { results: results.collect(), done: Event::failed(failure.clone()) }
+        };
+        claims.into_iter().map(outcome_of).collect()
     }
 }
 
-type Executors<'a> = SmallVec<[DeviceExecutor<'a>; 1]>;
+fn contents_of<'a>(claims: &'a [Claim]) -> impl Iterator<Item = &'a Arc<Contents>> {
+    claims.iter().flat_map(|claim| &claim.arguments.list).map(|argument| &argument.contents)
+}
 
-/// Enqueues a run that has been prepared.
-fn complete(
-    mut executors: Executors,
-    placement: Option<&Placement>,
-    mut session: Option<Session>,
-) -> Result<Vec<Outcome>> {
-    let mut copier = PeerCopier::new(executors.iter().map(|executor| executor.frame.device));
-    for executor in &mut executors {
-        executor.frame.commit();
-    }
+/// Waits until no argument is pending, and gives the failure of one whose run could not be enqueued.
+fn wait_for_arguments(claims: &[Claim]) -> Option<Error> {
+    contents_of(claims).find_map(|contents| contents.pin(&mut Fence::default()).err())
+}
+
+/// Enqueues a run that has its memory, and gives all the work that its results depend on.
+#[inline]
+fn enqueue(frames: &[Frame], placement: Option<&Placement>, mut session: Option<Session>, host: Host) -> Result<Fence> {
+    let mut copier = PeerCopier::new(frames.iter().map(Frame::device));
+    let mut executors: PerDevice<_> =
+        (0..).zip(frames).map(|(share, it)| DeviceExecutor::new(it, share, host)).collect();
 
     // The results of a failed argument fail too, whether or not that is known yet. Other processes that have not been
     // told of it learn of it at the first exchange.
-    let is_doomed = session.is_none() && executors.iter().any(|executor| executor.frame.inputs().check().is_err());
+    let is_doomed = session.is_none() && frames.iter().any(|frame| frame.inputs().check().is_err());
     let mut outcome =
         if is_doomed { Ok(()) } else { driver::drive(&mut executors, &mut copier, placement, session.as_mut()) };
     if let Some(session) = &mut session {
@@ -118,12 +244,8 @@ fn complete(
     }
     let mut done = copier.finish(outcome)?;
     session.map(Session::close).transpose()?;
-    for executor in &executors {
-        done.extend(executor.frame.inputs());
+    for frame in frames {
+        done.extend(frame.inputs());
     }
-    let outcome_of = |executor: DeviceExecutor| Outcome {
-        results: executor.frame.into_results(&done),
-        done: done.clone().event(Urgency::Relaxed),
-    };
-    Ok(executors.into_iter().map(outcome_of).collect())
+    Ok(done)
 }

@@ -46,7 +46,7 @@ struct Station<'a> {
     device: &'a Device,
     /// The end of its queue before the first copy.
     begun: u64,
-    /// For each stream, pinned memory with its size, the last being the largest. Earlier rounds may still be using the
+    /// For the compute stream and the collective one, pinned memory with its size, the last being the largest. Earlier rounds may still be using the
     /// others.
     outboxes: [Vec<(Allocation, u64)>; 2],
 }
@@ -160,7 +160,7 @@ impl<'a> PeerCopier<'a> {
     pub fn finish(self, outcome: Result<()>) -> Result<Fence> {
         if outcome.is_err() {
             for station in &self.stations {
-                station.device.collective_queue().drain();
+                station.device.drain_run_queues();
             }
         }
         let mut done = Fence::default();

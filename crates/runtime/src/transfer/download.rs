@@ -11,8 +11,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::strides::{Reader, dense_strides};
 use super::{CHUNK, HostArray, chunks};
-use crate::buffer::Storage;
+use crate::contents::{Contents, Storage};
 use crate::error::require;
+use crate::fence::Fence;
 use crate::memory::Staging;
 use crate::profiler::{self, Activity, Route};
 use crate::queue::LazyStream;
@@ -41,7 +42,7 @@ struct Job {
 
 pub fn download(
     buffer: &Buffer,
-    storage: Arc<Storage>,
+    contents: Arc<Contents>,
     layout: Option<Vec<usize>>,
     mut to: Box<dyn AsMut<[u8]> + Send>,
 ) -> Result<Event> {
@@ -53,10 +54,18 @@ pub fn download(
 
     let (promise, event) = Event::pending();
     let downloader = Arc::clone(device.downloader());
-    let job = Job { device, array, storage, layout, to };
-    buffer.fence().clone().event(Urgency::Urgent).on_ready(move |outcome| match outcome {
-        Ok(()) => downloader.push(job, promise),
-        failure => promise.settle(failure),
+    let enqueued = contents.producer().map_or_else(Event::ready, |run| run.enqueued().clone());
+    enqueued.on_ready(move |outcome| {
+        let mut ready = Fence::default();
+        let job = match outcome.and_then(|()| contents.pin(&mut ready)) {
+            Ok(storage) => Job { device, array, storage, layout, to },
+            Err(error) => return promise.settle(Err(error)),
+        };
+        drop(contents);
+        ready.event(Urgency::Urgent).on_ready(move |outcome| match outcome {
+            Ok(()) => downloader.push(job, promise),
+            failure => promise.settle(failure),
+        });
     });
     Ok(event)
 }
@@ -95,12 +104,12 @@ impl Downloader {
 
     /// Consumes the job, so that the buffer's memory is free to be donated by the time that anybody hears of the end.
     fn perform(&self, mut job: Job) -> Result<()> {
-        let Array { ty, memory, layout, .. } = &job.array;
+        let Array { ty, layout, .. } = &job.array;
         let to = &mut (*job.to).as_mut()[..ty.bytes() as usize];
         if to.is_empty() {
             return Ok(());
         }
-        let fetch = |to: &mut [u8]| match memory {
+        let fetch = |to: &mut [u8]| match job.storage.memory() {
             MemoryKind::Device => self.fetch(&job.device, job.storage.address(), to),
             MemoryKind::PinnedHost => {
                 let from = std::ptr::with_exposed_provenance(job.storage.address().raw());

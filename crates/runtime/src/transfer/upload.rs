@@ -17,12 +17,16 @@ pub fn upload(device: &Device, array: &Array, from: HostArray) -> Result<(Alloca
     hip::process::check()?;
     let reader = Reader::new(&array.ty, from, array.layout.as_deref())?;
     let size = array.ty.bytes();
-    if array.memory == MemoryKind::PinnedHost {
-        let mut staging = Staging::new(device.pinned(), size)?;
+    let allocation = device.allocate_array(array.memory, size)?;
+    if allocation.memory() == MemoryKind::PinnedHost {
+        // A block of the spill may still be in use. A tick that has failed is over too.
+        let _ = device.queue().wait(allocation.previous_use());
+        hip::process::check()?;
+        let mut staging = Staging::over(allocation, size);
         reader.read(0, staging.bytes());
         return Ok((staging.into_allocation(), Fence::default()));
     }
-    let allocation = device.memory().allocate_for_upload(size)?;
+    let allocation = device.memory().exchange_for_upload(allocation, size);
     let ready = if size >= OVERLAPPED {
         send_overlapped(device, &allocation, &reader, size)?
     } else {
