@@ -84,8 +84,8 @@ pub fn execute(
     candidates: &[Device],
     inputs: &[Literal],
 ) -> Result<Vec<Literal>> {
-    let compiler = |executable: &Executable, device: &Device| {
-        pipeline::compile_variant(executable, &device.compile_target())
+    let compiler = |executable: &Executable, device: &Device, limit| {
+        pipeline::compile_variant(executable, &device.compile_target(), limit)
             .map_err(|why| runtime::Error::Unfit(why.to_string()))
     };
     let program = Program::load(runtime, Arc::new(compiled), candidates, Some(Box::new(compiler)))?;

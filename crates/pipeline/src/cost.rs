@@ -71,7 +71,9 @@ fn bytes(steps: &[Step]) -> f64 {
         Step::Launch { arguments, .. } => {
             HashSet::<_>::from_iter(arguments).iter().map(|slice| slice.size).sum::<u64>() as f64
         }
-        Step::Copy { from, to } | Step::Exchange { from, to, .. } => (from.size + to.size) as f64,
+        Step::Copy { from, to } | Step::Transfer { from, to, .. } | Step::Exchange { from, to, .. } => {
+            (from.size + to.size) as f64
+        }
         Step::Send { from: slice, .. } | Step::Receive { to: slice, .. } => slice.size as f64,
         Step::Done { .. } => 0.0,
         Step::Repeat { body, .. } => bytes(body),

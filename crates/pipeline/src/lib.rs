@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use executable::{Executable, Signature, Source, Variant};
+use executable::{Executable, MemoryLimit, Signature, Source, Variant};
 use target::{DeviceTarget, Target, TargetId};
 
 pub use autotune::autotune;
@@ -30,8 +30,18 @@ const STACK_BYTES: usize = 512 << 20;
 
 /// Compiles one variant for each distinct target. `options` is a serialized `CompileOptionsProto`, or empty.
 pub fn compile(source: Source, targets: &[DeviceTarget], options: &[u8]) -> Result<Executable> {
+    compile_within(source, targets, options, None)
+}
+
+/// The same, for devices with this much memory. A program that cannot be made to fit is compiled as if there were no limit.
+pub fn compile_within(
+    source: Source,
+    targets: &[DeviceTarget],
+    options: &[u8],
+    memory: Option<MemoryLimit>,
+) -> Result<Executable> {
     let request = Request::decode(options)?;
-    let settings = request.compiler_options(request.size() > 1 && differ(targets))?;
+    let settings = compiler::Options { memory, ..request.compiler_options(request.size() > 1 && differ(targets))? };
     let (signature, variants) = on_big_stack(|| build(&source, targets, &settings))?;
     Ok(Executable { signature, variants, source: Some(source), options: options.to_vec() })
 }
@@ -58,11 +68,22 @@ pub fn for_mesh(executable: Arc<Executable>, targets: &[DeviceTarget]) -> Result
     Ok(executable)
 }
 
-/// Compiles an executable's source for one more target.
-pub fn compile_variant(executable: &Executable, target: &DeviceTarget) -> Result<Variant> {
+/// Compiles an executable's source for one more target, or for less memory. `None` if it cannot stay within that.
+pub fn compile_variant(
+    executable: &Executable,
+    target: &DeviceTarget,
+    memory: Option<MemoryLimit>,
+) -> Result<Option<Variant>> {
     let (source, options) = original(executable)?;
-    let (signature, mut variants) = on_big_stack(|| build(source, std::slice::from_ref(target), &options))?;
-    variants.pop().filter(|_| signature == executable.signature).ok_or(Error::StaleSource)
+    let options = compiler::Options { memory, ..options };
+    on_big_stack(|| {
+        let mut dump = Dump::by_environment(source)?;
+        let program = quietly(|| prepare(source, &options, &mut dump))?;
+        let program = program.with_signature(&executable.signature).ok_or(Error::StaleSource)?;
+        let start = Instant::now();
+        let lowered = lower(&program, target, &dump)?;
+        lowered.fits.then(|| generate(&program, target, lowered, start, &dump)).transpose()
+    })
 }
 
 /// Estimates one device's work in a run of `variant`.
@@ -92,7 +113,11 @@ fn reread<T: Send>(
     work: impl FnOnce(ir::Module, &compiler::Options) -> Result<T> + Send,
 ) -> Result<T> {
     let (source, options) = original(executable)?;
-    on_big_stack(|| tracing::dispatcher::with_default(&tracing::Dispatch::none(), || work(read(source)?, &options)))
+    on_big_stack(|| quietly(|| work(read(source)?, &options)))
+}
+
+fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    tracing::dispatcher::with_default(&tracing::Dispatch::none(), work)
 }
 
 /// Reads a list such as `gfx906,gfx90a:xnack-`, in which every processor must be one that the compiler knows.
@@ -170,6 +195,9 @@ fn lower(program: &compiler::Program, device: &DeviceTarget, dump: &Dump) -> Res
     let plan = program.plan(target)?;
     dump.write(&format!("{id}.fusions"), || plan.to_string())?;
     let lowered = program.lower(&plan, target)?;
+    if let Some(other) = (!lowered.fits).then(|| program.without_float_atomics()).flatten() {
+        return lower(&other, device, dump);
+    }
     dump.write(&format!("{id}.schedule"), || lowered.schedule.to_string())?;
     dump.write(&format!("{id}.kernels"), || lowered.kernel_text())?;
     dump.write(&format!("{id}.ll"), || lowered.kernels.join("\n"))?;
@@ -182,22 +210,33 @@ fn lower(program: &compiler::Program, device: &DeviceTarget, dump: &Dump) -> Res
 fn build(source: &Source, targets: &[DeviceTarget], options: &compiler::Options) -> Result<(Signature, Vec<Variant>)> {
     let mut dump = Dump::by_environment(source)?;
     let program = prepare(source, options, &mut dump)?;
-    let name = &program.signature().name;
     let mut variants = Vec::new();
     for device in distinct(targets) {
         table::warn_if_foreign(&options.tuning, &compiler::gpu_key(&describe(device)?));
-        let target = device.id.to_string();
         let start = Instant::now();
-        let compiler::Lowered { schedule, kernels, .. } = lower(&program, device, &dump)?;
-        let lowering = start.elapsed();
-        let mut code_object = Vec::new();
-        if !kernels.is_empty() {
-            code_object = llvm::build(&kernels, &target)?;
-            dump.write(&format!("{target}.hsaco"), || &code_object)?;
-            dump.write(&format!("{target}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()))?;
-        }
-        tracing::info!(name, target, kernels = kernels.len(), ?lowering, llvm = ?start.elapsed() - lowering, "compiled");
-        variants.push(Variant { target, code_object, schedule });
+        variants.push(generate(&program, device, lower(&program, device, &dump)?, start, &dump)?);
     }
     Ok((program.signature().clone(), variants))
+}
+
+/// Generates the code of a program whose lowering began at `start`.
+fn generate(
+    program: &compiler::Program,
+    device: &DeviceTarget,
+    lowered: compiler::Lowered,
+    start: Instant,
+    dump: &Dump,
+) -> Result<Variant> {
+    let compiler::Lowered { schedule, kernels, .. } = lowered;
+    let name = &program.signature().name;
+    let target = device.id.to_string();
+    let lowering = start.elapsed();
+    let mut code_object = Vec::new();
+    if !kernels.is_empty() {
+        code_object = llvm::build(&kernels, &target)?;
+        dump.write(&format!("{target}.hsaco"), || &code_object)?;
+        dump.write(&format!("{target}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()))?;
+    }
+    tracing::info!(name, target, kernels = kernels.len(), ?lowering, llvm = ?start.elapsed() - lowering, "compiled");
+    Ok(Variant { target, code_object, schedule })
 }
