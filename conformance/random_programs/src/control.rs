@@ -5,18 +5,18 @@ use ir::{BinaryOp, DType, Dims, Op, Region, Shape, TensorType, Value};
 use crate::generator::Generator;
 
 impl Generator<'_> {
-    fn region(&mut self, operands: &[Value], body: impl FnOnce(&mut Generator, &[Value]) -> Vec<Value>) -> Region {
+    pub fn region(&mut self, operands: &[Value], body: impl FnOnce(&mut Generator, &[Value]) -> Vec<Value>) -> Region {
         let types: Vec<TensorType> = operands.iter().map(|&operand| self.b.ty(operand).clone()).collect();
-        let (rng, limit, depth) = (&mut *self.rng, self.limit, self.depth + 1);
+        let (rng, limit, depth, offloads) = (&mut *self.rng, self.limit, self.depth + 1, self.offloads);
         self.b.region(&types, |b, parameters| {
-            body(&mut Generator { b, rng, pool: parameters.to_vec(), limit, depth }, parameters)
+            body(&mut Generator { b, rng, pool: parameters.to_vec(), limit, depth, offloads }, parameters)
         })
     }
 
     /// A new value in the place of `old`. Most ways keep its rows apart, as a loop in a kernel needs.
-    fn successor(&mut self, old: Value) -> Value {
+    pub fn successor(&mut self, old: Value) -> Value {
         let shape = Shape::from(self.b.shape(old));
-        let value = match (self.rng.u32(..10), shape.last()) {
+        let value = match (self.rng.u32(..13), shape.last()) {
             (0, _) => self.of_shape(&shape),
             (1, Some(_)) => {
                 self.grow(4);
@@ -26,7 +26,9 @@ impl Generator<'_> {
             (2, Some(_)) => return self.update(old),
             (3 | 4, Some(&columns)) if self.b.ty(old).elements() * columns < 50_000 => self.product(old, columns),
             (5 | 6, Some(_)) => Some(self.normalise(old)).filter(|&new| self.b.shape(new) == &shape[..]).unwrap_or(old),
-            (7, Some(_)) if self.depth < 2 => self.control(old),
+            (10, Some(_)) => return self.wrapped_update(old),
+            (11, _) => return self.moved(old),
+            (7 | 12, Some(_)) if self.depth < 2 => self.control(old),
             _ => old,
         };
         let value = if self.chance(5) { value } else { self.elementwise(value) };
@@ -67,7 +69,7 @@ impl Generator<'_> {
         self.b.lt(counter, limit)
     }
 
-    fn next(&mut self, counter: Value) -> Value {
+    pub fn next(&mut self, counter: Value) -> Value {
         let one = self.b.full_like(counter, 1);
         self.b.add(counter, one)
     }

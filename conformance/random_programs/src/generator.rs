@@ -2,7 +2,7 @@
 //! other types appear between conversions.
 
 use fastrand::Rng;
-use ir::{BinaryOp, Builder, DType, Donation, Literal, Module, Op, Shape, TensorType, Value};
+use ir::{BinaryOp, Builder, DType, Donation, Literal, Module, Op, Placement, Shape, TensorType, Value};
 
 pub struct Generator<'a> {
     pub b: &'a mut Builder,
@@ -12,6 +12,8 @@ pub struct Generator<'a> {
     pub limit: u64,
     /// How many loops and branches are around this graph.
     pub depth: u32,
+    /// Whether arrays may lie in host memory.
+    pub offloads: bool,
 }
 
 pub fn program(seed: u64) -> Result<(Module, Vec<Literal>), ir::Error> {
@@ -22,7 +24,7 @@ pub fn program(seed: u64) -> Result<(Module, Vec<Literal>), ir::Error> {
         12.. => (20_000, 8),
         _ => (1500, 16),
     };
-    let mut g = Generator { b: &mut b, rng: &mut rng, pool: Vec::new(), limit, depth: 0 };
+    let mut g = Generator { b: &mut b, rng: &mut rng, pool: Vec::new(), limit, depth: 0, offloads: seed % 3 == 1 };
     let mut inputs = Vec::new();
     let mut shape = g.shape();
     for _ in 0..g.rng.u32(1..4) {
@@ -36,9 +38,11 @@ pub fn program(seed: u64) -> Result<(Module, Vec<Literal>), ir::Error> {
     let mut results: Vec<Value> = (0..g.rng.u32(0..4)).map(|_| g.pick()).collect();
     results.extend(g.pool.last());
     let donations = inputs.iter().map(|_| if g.chance(2) { Donation::Any } else { Donation::Kept }).collect();
+    let mut placements =
+        |count| Vec::from_iter((0..count).map(|_| Placement { memory: g.memory(), ..Default::default() }));
     let module = Module {
-        parameters: vec![Default::default(); inputs.len()],
-        results: vec![Default::default(); results.len()],
+        parameters: placements(inputs.len()),
+        results: placements(results.len()),
         donations,
         main: b.finish(&results)?,
         ..Module::default()
@@ -132,8 +136,11 @@ impl Generator<'_> {
     pub fn grow(&mut self, most_steps: u32) {
         for _ in 0..self.rng.u32(1..=most_steps) {
             let x = self.pick();
-            let value = match self.rng.u32(..20) {
+            let value = match self.rng.u32(..23) {
                 _ if self.b.shape(x).is_empty() => self.elementwise(x),
+                20 if self.offloads => self.moved(x),
+                20 | 21 if self.depth == 0 && self.limit < 100_000 => self.there_and_back(x),
+                20.. => self.wrapped_update(x),
                 0..5 => self.elementwise(x),
                 5..11 => self.movement(x),
                 11..17 => self.combining(x),

@@ -1,12 +1,14 @@
 //! Runs seeded random programs three ways: interpreted as they are, interpreted after the passes, and as kernels.
 //!
 //! `RANDOM_PROGRAMS=FIRST..END` chooses the seeds. They take turns on the devices of `PJRT_ROCM_SIMULATE`, and every
-//! other one takes some candidate for each kernel in place of the best.
+//! other one takes some candidate for each kernel in place of the best. Every third moves arrays to host memory, and
+//! some are compiled for less device memory than they want.
 #![cfg(test)]
 
 mod combining;
 mod control;
 mod generator;
+mod memory;
 mod movement;
 mod products;
 mod tiles;
@@ -40,7 +42,8 @@ fn compare(actual: &[Literal], expected: &[Literal]) -> Result<()> {
     Ok(())
 }
 
-fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device, options: &Options) -> Result<()> {
+/// The seed decides on the limit of memory.
+fn check(module: &Module, inputs: &[Literal], device: &Device, options: &Options, seed: u64) -> Result<()> {
     let expected = ir::interpret(&module.main, inputs).context("the interpreter gave up")?;
     let program = compiler::Program::new(module.clone(), options)?;
     let simplified = ir::interpret(program.graph(), inputs).context("the interpreter gave up after the passes")?;
@@ -49,14 +52,19 @@ fn check(module: &Module, inputs: &[Literal], runtime: &Runtime, device: &Device
     let target = device.target().to_string();
     let description = device.compile_target().describe().context("unknown target")?;
     let plan = program.plan(&description)?;
-    let lowered = program.lower(&plan, &description)?;
+    let mut lowered = program.lower(&plan, &description)?;
+    if let Some(limit) = memory::limit(seed, program.signature(), &lowered.schedule) {
+        let program = compiler::Program::new(module.clone(), &Options { memory: Some(limit), ..options.clone() })?;
+        lowered = program.lower(&plan, &description)?;
+    }
     lowered.verify().with_context(|| format!("on {target}, as\n{}", lowered.kernel_text()))?;
     let compiler::Lowered { schedule, kernels, .. } = lowered;
+    let steps = schedule.to_string();
     let code_object = if kernels.is_empty() { Vec::new() } else { llvm::build(&kernels, &target)? };
     let variants = vec![Variant { target: target.clone(), code_object, schedule }];
     let compiled = Executable { signature: program.signature().clone(), variants, source: None, options: Vec::new() };
-    let actual = cli::execute(runtime, compiled, device, std::slice::from_ref(device), inputs)?;
-    compare(&actual, &expected).with_context(|| format!("on {target}, as\n{plan}"))
+    let actual = cli::execute(&RUNTIME, compiled, device, std::slice::from_ref(device), inputs)?;
+    compare(&actual, &expected).with_context(|| format!("on {target}, as\n{plan}\n{steps}"))
 }
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -66,7 +74,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
             unsafe { std::env::set_var(name, default) };
         }
     }
-    let options = runtime::Options { platform_allocator: true, ..Default::default() };
+    let options = runtime::Options { platform_allocator: true, host_spill: Some(1 << 30), ..Default::default() };
     Runtime::new(&options).expect("`make setup` builds the simulator")
 });
 
@@ -86,7 +94,7 @@ fn kernels_and_passes_agree_with_the_interpreter() -> Result<()> {
             let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| {
                 let (module, inputs) = generator::program(seed)?;
                 let candidate = seed.is_multiple_of(2).then_some(seed as usize / 2);
-                check(&module, &inputs, runtime, device, &Options { candidate, ..Options::default() })
+                check(&module, &inputs, device, &Options { candidate, ..Options::default() }, seed)
             }));
             println!("seed {seed} ran on {}", device.target());
             if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a panic"))) {

@@ -56,7 +56,7 @@ fn every_candidate_of_a_product_is_exact() -> Result<()> {
         let inputs = Vec::from_iter(module.main.parameters().iter().map(&mut random));
         let options = Options { candidate: Some(rng.usize(..)), ..Options::default() };
         let device = devices[rng.usize(..devices.len())];
-        check(&module, &inputs, &RUNTIME, device, &options).with_context(|| format!("seed {seed}:\n{text}"))?;
+        check(&module, &inputs, device, &options, seed).with_context(|| format!("seed {seed}:\n{text}"))?;
     }
     Ok(())
 }

@@ -48,9 +48,8 @@ fn run(device: &Device, input: &[f32], length: u64, write: impl FnOnce(&Builder,
     let arguments = vec![whole(Base::Parameter(0), &types[0]), whole(Base::Result(0), &types[1])];
     let schedule = Schedule {
         kernels: vec![executable::Kernel { symbol: print::NAME.into(), threads: THREADS }],
-        constants: Vec::new(),
-        temporary_bytes: 0,
         steps: vec![Step::Launch { kernel: 0, grid: [1; 3], arguments, label: "tiles".into() }],
+        ..Schedule::default()
     };
     let target = device.target().to_string();
     let text = print::llvm(&kernel, &[], &*print::dialect(device.target().target().unwrap()));
