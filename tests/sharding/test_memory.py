@@ -76,9 +76,11 @@ def test_an_array_that_is_made_whole_is_reported_with_its_size():
         shaped = lambda *shape: jax.ShapeDtypeStruct(shape, "f4", sharding=rows)
         jax.jit(lambda x: jnp.sort(jnp.sort(x) * x), out_shardings=rows).lower(shaped(1 << 24)).compile()
         jax.jit(lambda x: x[x[:, 0].astype(int)], out_shardings=rows).lower(shaped(4096, 512)).compile()
+        jax.jit(lambda x: jax.debug.callback(print, x)).lower(shaped(1 << 19)).compile()
     """
-    [sort, gather] = run_python(code, simulate="gfx942,gfx942").stderr.splitlines()
+    [sort, gather, callback] = run_python(code, simulate="gfx942,gfx942").stderr.splitlines()
     assert "sort from" in sort
     assert sort.endswith("f32[16777216], 64.0 MiB")
     assert "gather from" in gather
     assert gather.endswith("f32[4096,512], 8.0 MiB")
+    assert callback.endswith("f32[524288], 2.0 MiB")

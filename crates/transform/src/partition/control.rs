@@ -2,8 +2,9 @@
 
 use ir::{Axis, Builder, CollectiveKind, DType, Manual, Node, NodeId, Op, Sharding, TensorType, Value};
 
-use super::axes::{is_even, local_type, prefix_where, within, without};
+use super::axes::{is_even, local_type, parts, prefix_where, within, without};
 use super::local::{Partitioner, Tile, closed, planned, tiles};
+use super::warnings::MIN_LARGE_BYTES;
 
 impl Partitioner<'_> {
     pub(super) fn control_flow(&mut self, id: NodeId, node: &Node) -> Vec<Tile> {
@@ -66,6 +67,13 @@ impl Partitioner<'_> {
             values.iter().map(|&each| Sharding::replicated(self.graph.ty(each).rank())).collect::<Vec<_>>()
         };
         let (inputs, outputs) = (whole(&node.operands), whole(&node.results));
+        let is_large = |&&data: &&Value| {
+            self.graph.ty(data).bytes() >= MIN_LARGE_BYTES && self.held(data).is_some_and(|held| parts(held) > 1)
+        };
+        for &data in node.operands.iter().filter(is_large) {
+            let what = "runs on whole arrays, so every device gathers them";
+            self.context.warnings.made_whole("a callback", &node.location, what, self.graph.ty(data));
+        }
         let operands = self.tiles_of(&node.operands, &inputs);
         let (manual, partitions) = (self.mesh.manual, self.context.partitions);
         if Axis::count(manual) == partitions.into() {

@@ -49,11 +49,11 @@ impl Mesh<'_> {
             else {
                 continue;
             };
-            let source = |group: &[u32], to: u32| {
-                ranges[to as usize].as_ref().map_or(to, |_| group[holder(to as usize) as usize])
+            // A partition that wants nothing of this piece is left out.
+            let pair = |group: &[u32], to: u32| {
+                ranges[to as usize].as_ref().map(|_| vec![group[holder(to as usize) as usize], to])
             };
-            let pairs: Vec<_> =
-                groups.iter().flat_map(|group| group.iter().map(|&to| vec![source(group, to), to])).collect();
+            let pairs = Vec::from_iter(groups.iter().flat_map(|group| group.iter().filter_map(|&to| pair(group, to))));
             let sent = self.b.slice_dim(x.value, dim, hull.start as u64..hull.end as u64);
             let received = match pairs.iter().all(|pair| pair[0] == pair[1]) {
                 true => sent,

@@ -156,7 +156,8 @@ impl Mesh<'_> {
             }
         }
         for (from, dim) in (0..ty.rank()).flat_map(|from| (0..ty.rank()).map(move |dim| (from, dim))) {
-            let (mut left, mut grown) = (x.sharding.dims[from].clone(), x.sharding.dims[dim].clone());
+            let mut left = x.sharding.dims[from].clone();
+            let mut grown = x.sharding.dims[dim].clone();
             while from != dim && !divides(&left, from) && divides(&[&grown[..], &left[left.len() - 1..]].concat(), dim)
             {
                 grown.insert(x.sharding.dims[dim].len(), left.remove(left.len() - 1));
