@@ -114,5 +114,15 @@ def test_a_loop_that_the_host_decides_fills_an_array_in_host_memory(device):
     assert_close(run_on(device, run, x, np.int32(6)), np.float32([0, 1, 2, 3, 4, 5, 0, 0, 0])[:, None] * x + 1)
 
 
+def test_a_loop_in_a_kernel_carries_constants_from_host_memory(device):
+    def run(x):
+        pair = [jax.device_put(jnp.full(40, value), jax.memory.Space.Host) for value in (1.0, 2.0)]
+        first, second, x = lax.fori_loop(0, 3, lambda _, s: (s[1], s[0], 2 * s[2]), (*pair, x))
+        return jax.device_put(first, jax.memory.Space.Device) - jax.device_put(second, jax.memory.Space.Device) + x
+
+    x = random(40)
+    assert_close(run_on(device, run, x), 8 * x + 1)
+
+
 def test_compute_on_the_host_gives_the_same_result(device):
     check(lambda x: compute_on("device_host")(jax.jit(lambda y: jnp.sin(y) * 2))(x + 1) * 3, random(100))

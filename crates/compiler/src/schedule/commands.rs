@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 
 use cranelift_entity::SecondaryMap;
 use executable::Base;
-use ir::{DType, Graph, Literal, MemoryKind, Node, Op, TensorType, Value};
+use ir::{DType, Graph, Literal, MemoryKind, Node, NodeId, Op, TensorType, Value};
 use rustc_hash::FxHashSet;
 use target::Target;
 
@@ -140,15 +140,17 @@ impl<'a> Lowering<'a> {
         self.plan.fills.contains_key(&source).then_some((source, tier))
     }
 
-    /// Whether a node moves to the host what is made from nothing, and only for loops to carry.
+    /// Whether a node moves to the host what is made from nothing, and only for the host's loops to carry.
     fn is_only_carried(&self, node: &Node) -> bool {
         let moved = node.results[0];
-        let carries = |reader: &Node| {
-            matches!(reader.op, Op::While { .. }) && !reader.operands[reader.results.len()..].contains(&moved)
+        let carries = |&reader: &NodeId| {
+            let own = self.graph.node(reader);
+            let is_host_loop = |(fusion, action): &(Fusion, Action)| {
+                fusion.node == reader && matches!(action, Action::Repeat { .. } | Action::While { .. })
+            };
+            self.plan.fusions.iter().any(is_host_loop) && !own.operands[own.results.len()..].contains(&moved)
         };
-        node.op == TO_HOST
-            && self.filling(moved).is_some()
-            && self.users().of(moved).iter().all(|&reader| carries(self.graph.node(reader)))
+        node.op == TO_HOST && self.filling(moved).is_some() && self.users().of(moved).iter().all(carries)
     }
 
     fn users(&self) -> &Users {
