@@ -123,6 +123,12 @@ impl Program {
     }
 
     #[inline]
+    pub(crate) fn pace_on(&self, device: &Device) -> Result<Pace> {
+        let known = self.slot(device)?.read().as_ref().map(|loaded| loaded.pace);
+        known.map_or_else(|| Ok(self.on(device)?.pace), Ok)
+    }
+
+    #[inline]
     pub(crate) fn on(&self, device: &Device) -> Result<Arc<Loaded>> {
         let slot = self.slot(device)?;
         if let Some(loaded) = slot.read().clone() {

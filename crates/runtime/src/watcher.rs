@@ -68,7 +68,10 @@ impl Queue {
             }
             state.thread = Thread::Polling;
         }
-        let place = state.waiters.partition_point(|waiter| waiter.tick <= tick);
+        let place = match state.waiters.back() {
+            Some(last) if last.tick > tick => state.waiters.partition_point(|waiter| waiter.tick <= tick),
+            _ => state.waiters.len(),
+        };
         let urgent_since = (urgency == Urgency::Urgent).then(Instant::now);
         state.waiters.insert(place, Waiter { tick, urgent_since, callback });
         let wake = urgency == Urgency::Urgent || state.thread == Thread::Parked;

@@ -68,8 +68,13 @@ impl<'a> Claim<'a> {
         if is_present { Ok(()) } else { Err("is a buffer that has been deleted or donated".into()) }
     }
 
-    /// Consumes the donated arguments.
+    /// From now on the donated arguments are gone, whatever becomes of the run.
     #[inline]
+    pub fn consume_donations(&mut self) {
+        self.buffers = &[];
+    }
+
+    /// The same, for a run that is enqueued later.
     pub fn commit(mut self) -> Arguments {
         let Arguments { device, index, list } = &mut self.arguments;
         Arguments { device: device.clone(), index: *index, list: std::mem::take(list) }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use executable::{Base, MemoryKind, Slice};
 use hip::Address;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::arguments::Arguments;
 use crate::contents::{Filled, Storage};
@@ -22,21 +22,21 @@ pub struct Frame {
     arguments: SmallVec<[Arc<Storage>; 4]>,
     results: SmallVec<[Output; 2]>,
     temporaries: Allocation,
-    host: Allocation,
-    spill: Allocation,
+    /// Those that are offloaded and those that are spilled. Most runs have neither, and a small frame is quicker to move.
+    in_host: Option<Box<[Allocation; 2]>>,
     inputs: Fence,
 }
 
 struct Output {
     storage: Arc<Storage>,
     /// The device memory that kernels write in place of a result in pinned memory, if they cannot write that.
-    stand_in: Option<Allocation>,
+    stand_in: Option<Box<Allocation>>,
 }
 
 impl Output {
     #[inline]
     fn address(&self) -> Address {
-        self.stand_in.as_ref().map_or_else(|| self.storage.address(), Allocation::address)
+        self.stand_in.as_ref().map_or_else(|| self.storage.address(), |own| own.address())
     }
 }
 
@@ -44,16 +44,16 @@ impl Frame {
     /// Allocates everything, and enqueues nothing of the run. The arguments are no longer pending.
     #[inline]
     pub fn new(program: &Program, arguments: &Arguments) -> Result<Self> {
-        let loaded = program.on(&arguments.device)?;
-        match Self::allocate(Arc::clone(&loaded), arguments) {
-            Err(full @ Error::OutOfMemory(_)) => Self::allocate_less(program, &loaded, arguments, full),
+        match Self::allocate(program.on(&arguments.device)?, arguments) {
+            Err(full @ Error::OutOfMemory(_)) => Self::allocate_less(program, arguments, full),
             outcome => outcome,
         }
     }
 
     /// Tries a variant that fits the room which the device has now.
     #[cold]
-    fn allocate_less(program: &Program, loaded: &Loaded, arguments: &Arguments, full: Error) -> Result<Self> {
+    fn allocate_less(program: &Program, arguments: &Arguments, full: Error) -> Result<Self> {
+        let loaded = &program.on(&arguments.device)?;
         let Some(smaller) = program.refit(loaded) else { return Err(explain(full, loaded)) };
         Self::allocate(Arc::clone(&smaller), arguments).map_err(|why| explain(why, &smaller))
     }
@@ -81,34 +81,34 @@ impl Frame {
         let temporaries = device.allocate(MemoryKind::Device, schedule.temporary_bytes)?;
         let host = device.offload().allocate(schedule.host_bytes)?;
 
-        let mut outputs: SmallVec<[Option<Output>; 2]> = smallvec![];
-        outputs.resize_with(loaded.signature().results.len(), || None);
+        let in_host = (schedule.host_bytes + schedule.spill_bytes > 0).then(|| Box::new([host, spilled]));
+
+        let count = loaded.signature().results.len();
+        let mut early = Vec::new();
         if let Some(spill) = spill {
-            for (number, output) in outputs.iter_mut().enumerate().filter(|(number, _)| !schedule.is_pinnable(*number))
-            {
-                *output = Some(Output::new(&loaded, number, arguments, now)?);
+            for number in 0..count {
+                early.push(
+                    (!schedule.is_pinnable(number))
+                        .then(|| Output::new(&loaded, number, arguments, now))
+                        .transpose()?,
+                );
             }
             for argument in arguments.list.iter().filter(|argument| argument.memory == MemoryKind::Device) {
                 spill.bring_back(device, &argument.contents, now)?;
             }
         }
-        let complete = |(number, output): (usize, Option<Output>)| {
-            output.map_or_else(|| Output::new(&loaded, number, arguments, now), Ok)
-        };
-        let results = outputs.into_iter().enumerate().map(complete).collect::<Result<_>>()?;
+        let mut results = SmallVec::with_capacity(count);
+        for number in 0..count {
+            let output = early.get_mut(number).and_then(Option::take);
+            results.push(output.map_or_else(|| Output::new(&loaded, number, arguments, now), Ok)?);
+        }
 
         let mut inputs = loaded.constants_ready()?;
-        let pinned = arguments.list.iter().map(|argument| argument.contents.pin(&mut inputs)).collect::<Result<_>>()?;
-        Ok(Self {
-            loaded,
-            index: arguments.index,
-            arguments: pinned,
-            results,
-            temporaries,
-            host,
-            spill: spilled,
-            inputs,
-        })
+        let mut pinned = SmallVec::with_capacity(arguments.list.len());
+        for argument in &arguments.list {
+            pinned.push(argument.contents.pin(&mut inputs)?);
+        }
+        Ok(Self { loaded, index: arguments.index, arguments: pinned, results, temporaries, in_host, inputs })
     }
 
     #[inline]
@@ -129,8 +129,10 @@ impl Frame {
             Base::Constants => self.loaded.constants(),
             Base::Temporaries => self.temporaries.address(),
             Base::DeviceIndex => self.loaded.device_index(self.index),
-            Base::Host => self.host.address(),
-            Base::Spill => self.spill.address(),
+            Base::Host | Base::Spill => {
+                let number = usize::from(slice.base == Base::Spill);
+                self.in_host.as_ref().map_or_else(Address::default, |own| own[number].address())
+            }
         };
         base.offset(slice.offset)
     }
@@ -145,7 +147,7 @@ impl Frame {
         let arguments = self.arguments.iter().zip(signature.parameters.iter().map(|parameter| &parameter.array));
         let results = self.results.iter().map(|output| &output.storage);
         let mut arrays = arguments.chain(results.zip(signature.results.iter().map(|result| &result.array)));
-        let is_pinned = [&self.host, &self.spill].iter().any(|own| has(own.address(), own.size()))
+        let is_pinned = self.in_host.iter().flat_map(|pair| pair.iter()).any(|own| has(own.address(), own.size()))
             || arrays
                 .any(|(own, array)| own.memory() == MemoryKind::PinnedHost && has(own.address(), array.ty.bytes()));
         if is_pinned { MemoryKind::PinnedHost } else { MemoryKind::Device }
@@ -204,7 +206,7 @@ impl Output {
         };
         let storage = Arc::new(Storage::Own(allocation?));
         let needs_stand_in = array.memory != MemoryKind::Device && !is_pinnable;
-        let stand_in = needs_stand_in.then(|| device.allocate(MemoryKind::Device, size)).transpose()?;
+        let stand_in = needs_stand_in.then(|| device.allocate(MemoryKind::Device, size).map(Box::new)).transpose()?;
         Ok(Self { storage, stand_in })
     }
 }

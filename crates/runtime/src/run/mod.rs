@@ -120,7 +120,11 @@ impl Program {
 
     #[inline]
     fn frames<'a>(&self, shares: impl Iterator<Item = &'a Arguments>) -> Result<PerDevice<Frame>> {
-        shares.map(|arguments| Frame::new(self, arguments)).collect()
+        let mut frames = PerDevice::new();
+        for arguments in shares {
+            frames.push(Frame::new(self, arguments)?);
+        }
+        Ok(frames)
     }
 
     #[inline]
@@ -132,7 +136,7 @@ impl Program {
     ) -> Result<Vec<Outcome>> {
         let mut pace = Pace::Immediate;
         for claim in &claims {
-            pace = pace.max(self.on(&claim.arguments.device)?.pace);
+            pace = pace.max(self.pace_on(&claim.arguments.device)?);
         }
         let has_arguments = contents_of(&claims).all(|contents| contents.is_enqueued());
         match pace {
@@ -151,20 +155,24 @@ impl Program {
     #[inline]
     fn enqueue_here(
         &self,
-        claims: PerDevice<Claim>,
+        mut claims: PerDevice<Claim>,
         frames: PerDevice<Frame>,
         placement: Option<&Placement>,
         session: Option<Session>,
         options: &RunOptions,
     ) -> Result<Vec<Outcome>> {
-        let shares: PerDevice<Arguments> = claims.into_iter().map(Claim::commit).collect();
+        for claim in &mut claims {
+            claim.consume_donations();
+        }
         let done = enqueue(&frames, placement, session, Host { channels: options.host, go_on: &|| Ok(()) })?;
-        let outcome_of = |(frame, share): (Frame, Arguments)| {
+        let mut outcomes = Vec::with_capacity(frames.len());
+        for (frame, claim) in frames.into_iter().zip(&claims) {
+            let device = &claim.arguments.device;
             let results = frame.into_results(&done).zip(&self.results);
-            let results = results.map(|(filled, array)| Buffer::filled(&share.device, Arc::clone(array), filled));
-            Outcome { results: results.collect(), done: done.clone().event(Urgency::Relaxed) }
-        };
-        Ok(frames.into_iter().zip(shares).map(outcome_of).collect())
+            let results = results.map(|(filled, array)| Buffer::filled(device, Arc::clone(array), filled));
+            outcomes.push(Outcome { results: results.collect(), done: done.clone().event(Urgency::Relaxed) });
+        }
+        Ok(outcomes)
     }
 
     /// Leaves the run to another thread. One that has to wait its turn takes no memory until then.
@@ -231,8 +239,10 @@ fn wait_for_arguments(claims: &[Claim]) -> Option<Error> {
 #[inline]
 fn enqueue(frames: &[Frame], placement: Option<&Placement>, mut session: Option<Session>, host: Host) -> Result<Fence> {
     let mut copier = PeerCopier::new(frames.iter().map(Frame::device));
-    let mut executors: PerDevice<_> =
-        (0..).zip(frames).map(|(share, it)| DeviceExecutor::new(it, share, host)).collect();
+    let mut executors = PerDevice::new();
+    for (share, frame) in frames.iter().enumerate() {
+        executors.push(DeviceExecutor::new(frame, share, host));
+    }
 
     // The results of a failed argument fail too, whether or not that is known yet. Other processes that have not been
     // told of it learn of it at the first exchange.
