@@ -1,16 +1,16 @@
 """Arrays that a program puts in pinned host memory."""
 
+import inspect
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, check, random, run_on
+from harness import assert_close, random, run_on
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental.compute_on import compute_on
-from jax.sharding import SingleDeviceSharding
 
 POLICIES = jax.checkpoint_policies
 KEEP = POLICIES.dots_with_no_batch_dims_saveable
@@ -37,8 +37,8 @@ def shaped(*shape):
     return jax.ShapeDtypeStruct(shape, np.float32)
 
 
-def in_host(device):
-    return SingleDeviceSharding(device, memory_kind="pinned_host")
+def in_memory(device, kind):
+    return jax.device_put(0, device).sharding.with_memory_kind(kind)
 
 
 @pytest.mark.parametrize("policy", [OFFLOAD, BY_NAME], ids=["products", "names"])
@@ -77,8 +77,8 @@ def test_an_optimiser_keeps_its_state_in_host_memory(device):
         return jax.device_put(moment, jax.memory.Space.Host), weights - moment
 
     x = random((64, 128))
-    moment = jax.device_put(x, in_host(device))
-    shardings = in_host(device), SingleDeviceSharding(device)
+    moment = jax.device_put(x, in_memory(device, "pinned_host"))
+    shardings = moment.sharding, in_memory(device, "device")
     compiled = jax.jit(step, donate_argnums=0, out_shardings=shardings).lower(moment, x).compile()
     analysis = compiled.memory_analysis()
     assert analysis.host_argument_size_in_bytes == analysis.host_output_size_in_bytes == x.nbytes
@@ -95,7 +95,7 @@ def test_a_scan_streams_its_weights_from_host_memory(device, reverse):
         return lax.scan(layer, x, weights, reverse=reverse)[0]
 
     weights, x = random((11, 64, 64)) / 8, random((4, 64))
-    on_host = jax.device_put(weights, in_host(device))
+    on_host = jax.device_put(weights, in_memory(device, "pinned_host"))
     compiled = jax.jit(run).lower(on_host, x).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < weights.nbytes / 3
     assert_close(compiled(on_host, x), run_on(jax.devices("cpu")[0], run, weights, x), 1e-4)
@@ -125,4 +125,10 @@ def test_a_loop_in_a_kernel_carries_constants_from_host_memory(device):
 
 
 def test_compute_on_the_host_gives_the_same_result(device):
-    check(lambda x: compute_on("device_host")(jax.jit(lambda y: jnp.sin(y) * 2))(x + 1) * 3, random(100))
+    inner = jax.jit(lambda y: jnp.sin(y) * 2)
+    if "out_memory_spaces" in inspect.signature(compute_on).parameters:
+        on_host = compute_on(inner, compute_type="device_host", out_memory_spaces=jax.memory.Space.Device)
+    else:
+        on_host = compute_on("device_host")(inner)
+    x = random(100)
+    assert_close(run_on(device, lambda x: on_host(x + 1) * 3, x), np.sin(x + 1) * 6)
