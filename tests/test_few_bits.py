@@ -53,7 +53,7 @@ def test_a_layout_orders_the_elements_before_they_are_paired():
 
 
 @pytest.mark.once
-@on("gfx906")
+@on("gfx906", "gfx1100")
 def test_an_executable_that_gave_each_element_a_byte_still_runs(device):
     """It holds code for gfx906, and its source for other GPUs."""
     x = jax.device_put(nibbles((3, 5)), device)
@@ -83,6 +83,13 @@ def test_weights_are_never_stored_unpacked_in_loops_and_branches():
     arguments = x, nibbles((2, 1024, 1024)), scales, True
     check(layers, *arguments, tolerance=0.1)
     assert temporaries(layers, *arguments) < 400_000
+
+
+def test_weights_come_from_pinned_memory_as_they_are():
+    pinned = jax.device_put(nibbles((64, 32)), SingleDeviceSharding(gpu(), memory_kind="pinned_host"))
+    widened = jax.jit(lambda x: jax.device_put(x, jax.memory.Space.Device).astype(np.int32))
+    same(widened(pinned), pinned)
+    assert widened.lower(pinned).compile().memory_analysis().host_argument_size_in_bytes == 1024
 
 
 def test_a_cache_is_updated_in_place():

@@ -178,6 +178,7 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Access(access) => format!("memory={}", access.memory),
         Op::RngBits(algorithm) => format!("{algorithm:?}"),
         Op::Send { channel } | Op::Receive { channel } => format!("channel={channel}"),
+        Op::Transfer(transfer) => format!("{transfer:?}"),
         Op::Exchange(exchange) => format!("{exchange:?}"),
         _ => return None,
     })

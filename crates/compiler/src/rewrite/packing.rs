@@ -92,7 +92,7 @@ fn inline(b: &mut Builder, graph: &Graph, given: &[Value], results: &[bool]) -> 
     stored(b, &values, results)
 }
 
-/// A loop, a branch or a barrier that takes bytes for the operands that come as such.
+/// A loop, a branch, a barrier or a transfer that takes bytes for the operands that come as such.
 fn through_regions(b: &mut Builder, graph: &Graph, node: &Node, operands: &[Value]) -> Option<Values> {
     let mut packed: Vec<bool> = operands.iter().map(|&operand| source_bytes(b, operand).is_some()).collect();
     let count = node.results.len();
@@ -104,7 +104,7 @@ fn through_regions(b: &mut Builder, graph: &Graph, node: &Node, operands: &[Valu
             packed[..count].to_vec()
         }
         Op::Case { .. } => vec![false; count],
-        Op::Barrier => packed.clone(),
+        Op::Barrier | Op::Transfer(_) => packed.clone(),
         _ => return None,
     };
     if !packed.contains(&true) {

@@ -16,6 +16,7 @@ mod linalg;
 mod movement;
 mod normalization;
 mod pallas;
+mod placement;
 mod products;
 mod ragged;
 mod random;

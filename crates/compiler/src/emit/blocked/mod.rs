@@ -50,7 +50,7 @@ pub fn emit(cx: &EmitContext, config: &BlockedConfig) {
         // In a grid too large for one dispatch, each workgroup has several tasks, and all must run.
         let whole = parts[0].kernel.workgroups;
         let workgroups = if u64::from(whole) == *most { workgroups(call) as u32 } else { whole };
-        cx.append(Launch { parts, label: launch.label.clone(), workgroups: Some(workgroups) });
+        cx.append(Launch { parts, label: launch.label.clone(), workgroups: Some(workgroups), time: 0.0 });
     }
 }
 

@@ -146,7 +146,11 @@ fn atomic(b: &Builder, op: AtomicOp, array: ArrayView, position: &Index, values:
     let swap = |expected: Val, new: Val| b.atomic(Atomic::CompareExchange, words, position, b.vector(&[expected, new]));
     let on_words = match op {
         AtomicOp::Add => {
-            return Element::from_storage(b, dtype, &[b.atomic(Atomic::Add, array.buffer, position, stored(values[0]))]);
+            return Element::from_storage(
+                b,
+                dtype,
+                &[b.atomic(Atomic::Add, array.buffer, position, stored(values[0]))],
+            );
         }
         AtomicOp::CompareExchange => return element(swap(word(values[0]), word(values[1]))),
         AtomicOp::Max | AtomicOp::Min if dtype.is_float() => {
