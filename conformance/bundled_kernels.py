@@ -32,8 +32,8 @@ def with_gradients(function: Function) -> Function:
     return both
 
 
-def attend(q: jax.Array, k: jax.Array, v: jax.Array, scale: float = 1 / 8) -> jax.Array:
-    return jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=True)
+def attend(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+    return jax.nn.dot_product_attention(q, k, v, scale=1 / 8, is_causal=True)
 
 
 def attend_by_head(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
@@ -57,7 +57,10 @@ def layer_norm(dtype: Any) -> Case:
 def paged_attention(dtype: Any) -> Case:
     from jax.experimental.pallas.ops.gpu import paged_attention as kernels
 
-    pages, lengths = np.random.default_rng(0).permutation(32).reshape(2, 16).astype(np.int32), np.int32([200, 77])
+    pages, lengths = (
+        np.random.default_rng(0).permutation(32).reshape(2, 16).astype(np.int32),
+        np.array([200, 77], np.int32),
+    )
 
     def kernel(q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
         return kernels.paged_attention(q / 8, k, v, pages, lengths, pages_per_compute_block=4, k_splits=2)
@@ -89,7 +92,7 @@ def splash_attention(dtype: Any) -> Case:
 def gmm(dtype: Any) -> Case:
     from jax.experimental.pallas.ops.tpu.megablox import gmm as kernel
 
-    sizes = np.int32([100, 0, 220, 64])
+    sizes: Any = np.array([100, 0, 220, 64], np.int32)
     ours = with_gradients(lambda x, w: kernel(x, w, sizes, preferred_element_type=x.dtype))
     return ours, with_gradients(lambda x, w: jax.lax.ragged_dot(x, w, sizes)), normal(dtype, (384, 200), (4, 200, 256))
 

@@ -138,10 +138,11 @@ def has_rule(primitive: Primitive) -> bool:
 
 
 def add_function(ctx: Any, name: str, function: Callable[..., list[Any]], avals: Sequence[Any]) -> str:
-    """Lowers a function of static shapes that gives nothing into the module, and returns the name that it gets there."""
+    """Lowers a function of static shapes that gives nothing into the module, and returns its name there."""
     module = ctx.module_context
     types = [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in avals]
-    op = func.FuncOp(name, ir.FunctionType.get(types, []), visibility="private", ip=module.ip)
+    dialect: Any = func
+    op = dialect.FuncOp(name, ir.FunctionType.get(types, []), visibility="private", ip=module.ip)
     module.symbol_table.insert(op)
     with ir.InsertionPoint(op.add_entry_block()):
         # JAX passes the symbolic sizes to every function that it calls, though this one has no use for them.

@@ -46,7 +46,7 @@ def test_jax_still_has(name):
 
 
 def test_only_one_module_uses_private_names():
-    sources = [*PACKAGE.glob("*.py"), PACKAGE.parent / "jax_plugins" / "pjrt_rocm.py"]
+    sources = [*PACKAGE.rglob("*.py"), PACKAGE.parent / "jax_plugins" / "pjrt_rocm.py"]
     assert [path.name for path in sources if private_names(path)] == ["_jax_private.py"]
 
 

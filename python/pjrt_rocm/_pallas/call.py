@@ -68,7 +68,7 @@ class _Kernel:
         ]
 
     def keep_stores_apart(self) -> None:
-        """Steps that store to the same place run in order, as in the interpreter, unless the kernel is written for Triton."""
+        """Steps that store to one place run in order, as in the interpreter, unless the kernel is for Triton."""
         if self.options is not None and not self._is_for_tpus():
             return
         for result, block in zip(self.results, self.mapping.block_mappings[self.mapping.num_inputs :], strict=True):

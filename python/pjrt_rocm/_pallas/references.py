@@ -94,7 +94,7 @@ class Reference:
                 raise UnsupportedError(f"a reference under `{name}`")
 
     def _indexed(self, indexer: Any, *, is_last: bool) -> "Reference":
-        """As in NumPy, the dimensions of index arrays come where those are if they are neighbours, and otherwise first."""
+        """As in NumPy, index arrays that are neighbours keep their place, and any others come first."""
         if indexer.is_dynamic_size:
             raise UnsupportedError("a slice of a size that is not static")
         shape = indexer.get_indexer_shape()

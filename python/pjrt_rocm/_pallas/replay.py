@@ -146,7 +146,7 @@ def count(length: Any, iterate: Callable[[jax.Array, Any], Any], state: Any = ()
     if isinstance(length, int) and length <= 1:
         return iterate(jnp.int32(0), state) if length else state
     return lax.while_loop(
-        lambda carry: carry[0] < length, lambda carry: (carry[0] + 1, iterate(*carry)), (np.int32(0), state)
+        lambda carry: carry[0] < length, lambda carry: (carry[0] + 1, iterate(*carry)), (jnp.int32(0), state)
     )[1]
 
 
@@ -211,5 +211,5 @@ def _access(name: str, params: Mapping[str, Any], operands: Sequence[Any], *, is
     if name in ("swap", "masked_swap"):
         reference.store(value, mask)
         other = value
-    is_zero = other is None or not isinstance(other, jax.core.Tracer) and not np.any(other)
+    is_zero = other is None or not (isinstance(other, jax.core.Tracer) or np.any(other))
     return old if old is None or mask is None or is_zero else jnp.where(mask, old, jnp.asarray(other, old.dtype))

@@ -78,7 +78,21 @@ impl Inequalities {
     }
 
     pub fn contradict(self) -> bool {
-        self.clone().eliminate() || self.with_propagated_bounds().eliminate()
+        self.clone().eliminate() || self.clone().with_propagated_bounds().eliminate() || self.with_cuts().eliminate()
+    }
+
+    /// Adds the sums of two inequalities that rounding makes tighter. Remainders of one dividend are related so.
+    fn with_cuts(mut self) -> Self {
+        let sums = Vec::from_iter(self.0.iter().map(|(terms, &constant)| Linear { terms: terms.clone(), constant }));
+        for (number, first) in sums.iter().enumerate() {
+            for sum in sums[..number].iter().filter_map(|second| Linear::combination(&[(first, 1), (second, 1)])) {
+                let factor = sum.terms.iter().fold(0, |all, term| gcd(all, term.1));
+                if factor > 1 && sum.constant % factor != 0 {
+                    self.add(sum);
+                }
+            }
+        }
+        self
     }
 
     /// Bounds each unknown by the bounds of the others in its inequalities, and rounds to an integer. Elimination

@@ -71,6 +71,18 @@ fn masks_on_a_quotient_and_a_remainder_bound_their_dividend() {
 }
 
 #[test]
+fn a_mask_on_one_remainder_bounds_another() {
+    // A padded array that is read in another shape.
+    for (kept, is_right) in [(36, true), (37, false)] {
+        let b = Builder::new(1, 567);
+        let output = b.memory(Space::Output, Scalar::I32, 12 * 84 - 60);
+        let position = b.thread() * 4;
+        b.store_if(b.less(&position % 63, kept), output, &position / 3 % 21 * 84 + &position % 3 * 7, one(&b));
+        assert_eq!(b.finish().verify().is_ok(), is_right);
+    }
+}
+
+#[test]
 fn a_loops_count_bounds_its_counter() {
     for (end, expected) in [(LENGTH, "none"), (LENGTH + 1, "it may reach element 163, and the memory has 100")] {
         check(expected, |b, _, output| b.repeat(-b.thread() + end, |step| b.store(output, b.thread() + step, one(b))));

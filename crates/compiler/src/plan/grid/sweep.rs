@@ -114,7 +114,7 @@ impl Sweeps {
         let wave_size = target.wave_size;
         let is_crowded = largest[0] * largest[1] > PART_SUMS * u64::from(PRODUCT_WAVES * wave_size);
         let usual = match products.is_empty() {
-            true => (most_elements.next_power_of_two().min(THREADS.into()) as u32).div_ceil(wave_size),
+            true => (most_elements.next_power_of_two().min(THREADS) as u32).div_ceil(wave_size),
             false => PRODUCT_WAVES << u32::from(is_crowded),
         };
         let waves = waves.unwrap_or(usual).min(MAX_THREADS / wave_size);
