@@ -10,6 +10,8 @@ use crate::{BANK_BYTES, CHUNK_BYTES, Edge, Layout, LdsPool, LdsShape, LdsTile, S
 const THREADS_ALONG_ROWS: u32 = 8;
 /// The most neighbouring rows of which one thread stages the same columns.
 const MAX_STACKED_ROWS: u32 = 8;
+/// With this much of a tile for each thread, a prologue on all of it at once may spill.
+const MIN_PIECEMEAL_BYTES: u32 = 128;
 
 /// How an operand lies in device memory: along which axis of its tile, and in aligned runs of how many elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,15 @@ impl Fill<'_> {
         }
     }
 
+    /// The same for a tile that is filled only once, and so need not take many registers to be filled quickly.
+    pub fn once(&self, b: &Builder) {
+        let shape = self.tile.shape;
+        match shape.elements() * shape.scalar.bytes() as u32 / b.threads() {
+            MIN_PIECEMEAL_BYTES.. if !self.is_direct => self.in_pieces(b, &Index::zero()),
+            _ => self.before_loop(b),
+        }
+    }
+
     pub(crate) fn start(&self, b: &Builder, stage: &Index) -> InFlight {
         let Self { tile, source, window, edges, .. } = self;
         let Some(sources) = self.copy_sources(b) else {
@@ -76,7 +87,7 @@ impl Fill<'_> {
     }
 
     /// Fills a stage a few elements at a time, with nothing else going on. It takes the fewest registers.
-    pub fn in_pieces(&self, b: &Builder, stage: &Index) {
+    pub(crate) fn in_pieces(&self, b: &Builder, stage: &Index) {
         let Self { tile, source, window, edges, .. } = self;
         let shape = tile.shape;
         let count = shape.elements() / shape.chunk();

@@ -32,7 +32,7 @@ fn what_is_missing_is_named_with_its_source_line() {
     for (body, expected) in [
         (r#""stablehlo.outfeed"(%x) : (tensor<2xf32>) -> ()"#, "the operation `stablehlo.outfeed` is not supported"),
         ("stablehlo.custom_call @my_kernel() : () -> ()", "`my_kernel` is not supported: FFI handlers"),
-        ("stablehlo.custom_call @__gpu$xla.gpu.triton() : () -> ()", "pass `interpret=True`"),
+        ("stablehlo.custom_call @__gpu$xla.gpu.triton() : () -> ()", "a kernel for another compiler"),
         ("%y = stablehlo.reshape %x : (tensor<2xf32>) -> tensor<?xf32>", "dynamic shape"),
     ] {
         let error = refusal(&format!("{body} loc(\"jit(f)/op\"(\"model.py\":12:3 to :9))"));

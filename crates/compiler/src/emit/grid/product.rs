@@ -15,9 +15,6 @@ use crate::generate::{At, Generator};
 use crate::plan::grid::{Action, Loop, Product, Staging, Step, Sweep, Timing};
 use crate::scalar::storage;
 
-/// A thread loads no more of a tile at once.
-const MAX_LOADED_BYTES: u32 = 128;
-
 /// An operand that is ready to be multiplied.
 enum Staged<'a> {
     Filled(OperandTile<'a>),
@@ -134,10 +131,7 @@ impl Program<'_, '_> {
                     move |row: &Index, column: &Index| self.factor(generator, product, side, [&matrix, row, column]);
                 let tile = OperandTile::new(k, &self.pool, (mma, load), extents, 1, element);
                 let fill = tile.fill(Window::new([&row, &column], [product.matrices.sizes[side], product.matrices.k]));
-                match extents[0] * extents[1] * mma.operand_bytes() / k.threads() {
-                    ..=MAX_LOADED_BYTES => fill.before_loop(k),
-                    _ => fill.in_pieces(k, &Index::zero()),
-                }
+                fill.once(k);
                 Staged::Filled(tile)
             }
             Staging::Stored { ref sweep, is_transposed, load } => {

@@ -80,7 +80,7 @@ impl<'a, 'cx> Operands<'a, 'cx> {
                         factor(rows, 0),
                     );
                     if group.is_none() {
-                        tile.fill(window).before_loop(k);
+                        tile.fill(window).once(k);
                     }
                     Rows::Lds(tile)
                 }
