@@ -105,7 +105,7 @@ bench: setup
 
 bench-code: setup .venv/group-tools
 	status=0; \
-	for script in registers.py "registers.py --models" traffic.py against_triton.py against_iree.py; do \
+	for script in registers.py "registers.py --models" "registers.py --factorisations" traffic.py against_triton.py against_iree.py; do \
 		PJRT_ROCM_SIMULATE=gfx942 JAX_PLATFORMS=rocm $(BIN)/python benchmarks/$$script || status=1; \
 	done; \
 	exit $$status
