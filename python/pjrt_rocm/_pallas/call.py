@@ -71,7 +71,9 @@ class _Kernel:
         """Steps that store to one place run in order, as in the interpreter, unless the kernel is for Triton."""
         if self.options is not None and not self._is_for_tpus():
             return
-        for result, block in zip(self.results, self.mapping.block_mappings[self.mapping.num_inputs :], strict=True):
+        blocks = self.mapping.block_mappings[self.mapping.num_inputs :]
+        arguments = self.jaxpr.invars[self.mapping.num_index_operands + self.mapping.num_inputs :]
+        for result, block, argument in zip(self.results, blocks, arguments[: len(blocks)], strict=True):
             moving = _inputs_used(block.index_map_jaxpr).intersection(self._own_dims())
             racing = [
                 dim for dim in self._own_dims() if dim not in moving and dim not in self.ordered and self.grid[dim] != 1
@@ -80,11 +82,7 @@ class _Kernel:
                 continue
             if self.options is not None and not moving and result not in self.starts:
                 # Such a result serves as scratch: on a TPU, each core has its own copy of a block.
-                self.private[result] = plain_memory(
-                    self.jaxpr.invars[
-                        self.mapping.num_index_operands + self.mapping.num_inputs + self.results.index(result)
-                    ].aval
-                )
+                self.private[result] = plain_memory(argument.aval)
             else:
                 self.ordered = sorted([*self.ordered, *racing])
 
@@ -120,15 +118,14 @@ class _Kernel:
             program(number)
         else:
             rounds = (math.prod(parallel) - number + self.programs() - 1) // self.programs()
-            count(rounds, lambda turn, _: program(turn * self.programs() + number), None)
+            count(rounds, lambda turn, _: program(turn * self.programs() + number))
         return []
 
     def _steps(self, ids: dict[int, jax.Array], sizes: Sequence[Any]) -> None:
         """Goes through the ordered dimensions that have no id yet."""
-        for dim in self.ordered:
-            if dim not in ids:
-                count(sizes[dim], lambda step, _, dim=dim: self._steps({**ids, dim: step}, sizes), None)  # type: ignore[misc]
-                return
+        if remaining := [dim for dim in self.ordered if dim not in ids]:
+            count(sizes[remaining[0]], lambda step, _: self._steps({**ids, remaining[0]: step}, sizes))
+            return
         program, references = self._program(ids, sizes)
         references = [
             Reference.whole(self.private[each.memory]) if each.memory in self.private else each for each in references

@@ -141,7 +141,7 @@ class Program:
         return [*carries, *stacks]
 
 
-def count(length: Any, iterate: Callable[[jax.Array, Any], Any], state: Any = ()) -> Any:
+def count(length: Any, iterate: Callable[[jax.Array, Any], Any], state: Any = None) -> Any:
     """A loop whose one counter the compiler can find the bounds of."""
     if isinstance(length, int) and length <= 1:
         return iterate(jnp.int32(0), state) if length else state
