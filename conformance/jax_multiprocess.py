@@ -133,7 +133,7 @@ def main() -> None:
     paths = [folder / f"{name.removesuffix('.py')}.py" for name in options.files]
     with tempfile.TemporaryDirectory() as scratch:
         options.journal = Path(scratch, "journal")
-        journal = runner.Journal(options)
+        journal = runner.Journal(options, runner.Part())
         for path in paths or [path for path in sorted(folder.glob("*_test.py")) if path.stem not in LEFT_OUT]:
             run_file(path, journal)
         sys.exit(0 if runner.report(journal) else 1)

@@ -1,33 +1,34 @@
 """Runs JAX's own test files, unchanged, from the `tests` folder of a checkout at the installed release's tag."""
 
+import argparse
 import os
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 import runner
 
-FILES = (
-    "lax_test",
-    "lax_numpy_test",
-    "lax_numpy_indexing_test",
-    "lax_numpy_reducers_test",
+PATTERNS = ("*_test.py", "pallas/*_test.py", "third_party/*/*_test.py")
+# They start servers that listen on every interface, or let `jax.distributed` ask cloud metadata addresses where it is.
+NEED_A_NETWORK = (
+    "distributed_initialize_test",
+    "distributed_test",
+    "logging_test",
+    "multiprocess_gpu_test",
+    "profiler_test",
+)
+FOR_OTHER_HARDWARE = ("pallas/tpu_*", "pallas/mgpu_*", "pallas/mosaic_gpu_test")
+# Each of these is shared among all the workers.
+LONG = (
+    "api_test",
+    "export_harnesses_multi_platform_test",
     "lax_control_flow_test",
-    "lax_autodiff_test",
-    "linalg_test",
-    "export_back_compat_test",
-    "fft_test",
-    "random_test",
-    "nn_test",
-    "pallas/gpu_attention_test",
-    "pallas/gpu_ops_test",
-    "pallas/gpu_paged_attention_test",
-    "pallas/indexing_test",
+    "lax_numpy_test",
+    "lax_test",
     "pallas/ops_test",
-    "pallas/pallas_shape_poly_test",
-    "pallas/pallas_test",
-    "pallas/pallas_vmap_test",
-    "pallas/triton_pallas_test",
+    "shape_poly_test",
+    "sparse_bcoo_bcsr_test",
 )
 
 
@@ -68,24 +69,38 @@ def work(journal: runner.Journal) -> None:
     os.environ.setdefault("JAX_PALLAS_USE_MOSAIC_GPU", "0")
     import jax
     import jax._src.pallas
+    from absl import flags
 
     if jax.devices()[0] != jax.devices("rocm")[0]:
         sys.exit("rocm is not JAX's default platform")
+    flags.FLAGS.mark_as_parsed()
     sys.dont_write_bytecode = True
     folder = journal.options.folder.resolve()
     # The wheel lacks some of the tests' helpers, which the checkout has.
     for package in (jax._src, jax._src.pallas):
         package.__path__.append(str(folder.parent.joinpath(*package.__name__.split("."))))
-    paths = [str(folder / f"{name.removesuffix('.py')}.py") for name in journal.options.files or FILES]
     isolated = ["-c", os.devnull, "--rootdir", str(folder), "--noconftest", "-p", "no:cacheprovider"]
     quiet = ["--tb=short", "--no-summary", "-qq", "--continue-on-collection-errors"]
-    status = pytest.main([*isolated, *quiet, *paths], plugins=[Recorder(journal)])
+    status = pytest.main([*isolated, *quiet, str(folder / f"{journal.part.name}.py")], plugins=[Recorder(journal)])
     finished = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
     sys.exit(0 if status in finished else status)
 
 
+def parts(options: argparse.Namespace) -> list[runner.Part]:
+    """Each file has a process of its own, since many change JAX's configuration. The largest begin first."""
+    found = [path for pattern in PATTERNS for path in options.folder.glob(pattern)]
+    found.sort(key=lambda path: -path.stat().st_size)
+    names = [str(path.relative_to(options.folder).with_suffix("")) for path in found]
+    names = [name for name in names if not any(fnmatch(name, each) for each in NEED_A_NETWORK + FOR_OTHER_HARDWARE)]
+    chosen = [name.removesuffix(".py") for name in options.files] or names
+    if unknown := sorted(set(chosen) - set(names)):
+        sys.exit(f"these are not in {options.folder}, or are left out: {', '.join(unknown)}")
+    whole = [runner.Part(name) for name in chosen if name not in LONG]
+    return whole + [part for name in chosen if name in LONG for part in runner.shares(options, name)]
+
+
 if __name__ == "__main__":
-    parser = runner.arguments(__doc__, required=99)
+    parser = runner.arguments(__doc__, required=99.7)
     parser.add_argument("folder", type=Path, help="JAX's tests folder")
-    parser.add_argument("files", nargs="*", help=f"the files to run; by default {', '.join(FILES)}")
-    runner.main(parser, work)
+    parser.add_argument("files", nargs="*", help="the files to run; by default all that apply to a GPU")
+    runner.main(parser, work, parts)

@@ -1,7 +1,8 @@
 """What the suites share: choosing cases, a journal of outcomes, and a supervisor that outlives crashes and hangs.
 
-A suite's script runs twice over. As the supervisor it starts itself as a worker, again and again, until a worker
-ends by itself. A worker writes to the journal before and after each case, so the case that it died in is known.
+A suite's script runs twice over. As the supervisor it starts itself as a worker for each part of the suite, again and
+again, until a worker ends by itself. A worker writes to the journal before and after each case, so the case that it
+died in is known.
 """
 
 import argparse
@@ -14,8 +15,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 Outcome = Literal["passed", "skipped", "failed", "crashed", "hung", "started"]
 FAILURES: tuple[Outcome, ...] = ("failed", "crashed", "hung")
@@ -26,20 +28,32 @@ class Skip(Exception):
     """The case has no reference to compare with."""
 
 
+class Part(NamedTuple):
+    """What one worker runs: of the cases that the options choose in the unit with this name, one in `shares`."""
+
+    name: str = ""
+    share: int = 0
+    shares: int = 1
+
+
 class Journal:
     """A file with one JSON object a line. The last entry for a case is the one that counts."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, part: Part) -> None:
         self.options = options
+        self.part = part
         self.path: Path = options.journal
 
     def entries(self) -> dict[str, dict]:
-        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        # What follows the last newline is still being written.
+        lines = self.path.read_text().split("\n")[:-1] if self.path.exists() else []
         return {entry["case"]: entry for entry in map(json.loads, lines)}
 
     def write(self, case: str, outcome: Outcome, detail: str = "") -> None:
-        with self.path.open("a") as file:
-            print(json.dumps({"case": case, "outcome": outcome, "detail": detail, "time": time.time()}), file=file)
+        entry = {"case": case, "outcome": outcome, "detail": detail, "time": time.time(), "part": self.part}
+        # One write, since several workers append.
+        with self.path.open("ab", buffering=0) as file:
+            file.write(json.dumps(entry).encode() + b"\n")
 
     def forget(self, outcomes: Sequence[Outcome]) -> None:
         kept = [entry for entry in self.entries().values() if entry["outcome"] not in outcomes]
@@ -49,7 +63,9 @@ class Journal:
         """The cases that the options choose and that have no outcome yet."""
         done = self.entries()
         matching = [case for case in cases if re.search(self.options.only, name(case))]
-        return [case for case in matching[self.options.start :: self.options.every] if name(case) not in done]
+        chosen = sorted(map(name, matching[self.options.start :: self.options.every]))
+        own = set(chosen[self.part.share :: self.part.shares]) - done.keys()
+        return [case for case in matching if name(case) in own]
 
     def begin(self, case: str) -> None:
         self.write(case, "started")
@@ -75,11 +91,12 @@ class Journal:
 
 def supervise(journal: Journal) -> bool:
     """Starts workers until one finishes, and says whether one did."""
-    command = [sys.executable, *sys.argv, "--worker", "--journal", str(journal.path)]
+    command = [sys.executable, *sys.argv, "--worker", json.dumps(journal.part), "--journal", str(journal.path)]
     while status := subprocess.run(command, check=False).returncode:
-        unfinished = [entry for entry in journal.entries().values() if entry["outcome"] == "started"]
+        started = [entry for entry in journal.entries().values() if entry["outcome"] == "started"]
+        unfinished = [entry for entry in started if Part(*entry["part"]) == journal.part]
         if not unfinished:
-            print(f"the worker ended with status {status} outside any case", file=sys.stderr)
+            print(f"the worker for {journal.part} ended with status {status} outside any case", file=sys.stderr)
             return False
         for entry in unfinished:
             late = time.time() - entry["time"] >= journal.options.timeout
@@ -109,21 +126,30 @@ def arguments(description: str | None, required: float = 100) -> argparse.Argume
     parser.add_argument("--retry", action="store_true", help="run the journal's failures again")
     parser.add_argument("--timeout", type=float, default=900, metavar="SECONDS", help="for one case")
     parser.add_argument("--required", type=float, default=required, metavar="PERCENT", help="the share to pass")
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="run N workers at a time")
+    parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     return parser
 
 
-def main(parser: argparse.ArgumentParser, work: Callable[[Journal], None]) -> None:
+def shares(options: argparse.Namespace, name: str = "") -> list[Part]:
+    return [Part(name, share, options.jobs) for share in range(options.jobs)]
+
+
+def main(
+    parser: argparse.ArgumentParser,
+    work: Callable[[Journal], None],
+    parts: Callable[[argparse.Namespace], list[Part]] = shares,
+) -> None:
     options = parser.parse_args()
-    if options.every < 1 or options.timeout <= 0:
-        parser.error("--every and --timeout must be positive")
+    if options.every < 1 or options.jobs < 1 or options.timeout <= 0:
+        parser.error("--every, --jobs and --timeout must be positive")
     if options.worker:
-        work(Journal(options))
+        work(Journal(options, Part(*options.worker)))
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         options.journal = (options.journal or Path(folder, "journal")).resolve()
         options.journal.parent.mkdir(parents=True, exist_ok=True)
-        journal = Journal(options)
+        journal = Journal(options, Part())
         journal.forget(("started", *FAILURES) if options.retry else ("started",))
-        finished = supervise(journal)
-        sys.exit(0 if report(journal) and finished else 1)
+        finished = list(pool.map(supervise, [Journal(options, part) for part in parts(options)]))
+        sys.exit(0 if report(journal) and all(finished) else 1)
