@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use runtime::{Device, Runtime};
 use serde::Serialize;
+use transport::rccl::Rccl;
 
 use crate::troubles::{self, Severity, Trouble};
 use crate::{Surroundings, jax_probe, self_test};
@@ -31,6 +32,9 @@ struct Report<'a> {
     environment: BTreeMap<String, String>,
     hip: Option<HipReport>,
     hip_copies: Vec<CopyReport>,
+    /// Both are needed only between processes.
+    rccl: Option<TransportReport>,
+    ucx: Option<TransportReport>,
     devices: Vec<DeviceReport>,
     /// How many GPUs JAX finds, if it was asked and answered.
     jax_devices: Option<usize>,
@@ -51,6 +55,22 @@ struct CopyReport {
     used: bool,
     /// A function that shows it to be too old.
     lacks: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct TransportReport {
+    usable: bool,
+    /// Which library it is, or why there is none.
+    detail: String,
+}
+
+impl TransportReport {
+    fn write(name: &str, found: transport::Result<String>, text: &mut dyn Write) -> Result<Self> {
+        let usable = found.is_ok();
+        let detail = found.unwrap_or_else(|why| why.to_string());
+        writeln!(text, "{name}, for several processes: {}{detail}", if usable { "" } else { "none: " })?;
+        Ok(Self { usable, detail })
+    }
 }
 
 #[derive(Serialize)]
@@ -92,11 +112,14 @@ pub fn main(arguments: &Arguments, surroundings: &Surroundings, out: &mut dyn Wr
     Ok(())
 }
 
+fn linux_release() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into()
+}
+
 impl<'a> Report<'a> {
     fn start(surroundings: &'a Surroundings, text: &mut dyn Write) -> Result<Self> {
         let version = env!("CARGO_PKG_VERSION");
-        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-        let system = format!("Linux {} {}", kernel.trim(), std::env::consts::ARCH);
+        let system = format!("Linux {} {}", linux_release(), std::env::consts::ARCH);
         let shown = |version: &'a Option<String>| version.as_deref().unwrap_or("not found");
         writeln!(text, "pjrt-rocm {version} on {system}")?;
         let Surroundings { python, jax, jaxlib, .. } = surroundings;
@@ -113,6 +136,8 @@ impl<'a> Report<'a> {
             environment,
             hip: None,
             hip_copies: Vec::new(),
+            rccl: None,
+            ucx: None,
             devices: Vec::new(),
             jax_devices: None,
             problems,
@@ -137,6 +162,11 @@ impl<'a> Report<'a> {
             None => writeln!(text, "HIP library: not found")?,
         }
         self.list_copies(copies, library, text)?;
+        if let Some(library) = library {
+            let rccl = Rccl::load(library).map(|rccl| format!("{} (RCCL {})", rccl.path().display(), rccl.version()));
+            self.rccl = Some(TransportReport::write("RCCL", rccl, text)?);
+        }
+        self.ucx = Some(TransportReport::write("UCX", transport::ucx::probe().map(String::from), text)?);
 
         match &found {
             Ok(runtime) => self.problems.extend(runtime.skipped().iter().map(|skipped| {
@@ -210,6 +240,9 @@ impl<'a> Report<'a> {
         let memory =
             format!("{:.1} GiB{}", memory_bytes as f64 / f64::from(1 << 30), if integrated { " shared" } else { "" });
         writeln!(text, "\nDevice {index}: {name}, {target}, {memory}, {compute_units} compute units")?;
+        if self.hip.as_ref().is_some_and(|hip| !hip.simulated) {
+            self.problems.extend(troubles::in_linux(&device.target().processor, &linux_release()));
+        }
 
         let mut self_test = Vec::new();
         for test in tests {

@@ -94,7 +94,7 @@ pub fn execute(
     });
     let buffers = uploads.collect::<runtime::Result<Vec<_>>>()?;
     let share = Share { device, arguments: &Vec::from_iter(&buffers) };
-    let outcome = program.run(&[share], &RunOptions { kept: &[], host: None })?.remove(0);
+    let outcome = program.run(&[share], &RunOptions::default())?.remove(0);
     outcome.done.wait()?;
     outcome.results.iter().map(download).collect()
 }

@@ -32,7 +32,7 @@ impl Trouble {
 
 /// The variables that bear on which GPUs are used, and how.
 pub fn relevant_variables() -> BTreeMap<String, String> {
-    let prefixes = ["PJRT_ROCM_", "HSA_", "ROCM_PATH", "JAX_PLATFORMS", "XLA_PYTHON_CLIENT_"];
+    let prefixes = ["PJRT_ROCM_", "HSA_", "ROCM_PATH", "JAX_PLATFORMS", "XLA_CLIENT_", "XLA_PYTHON_CLIENT_"];
     let all = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
     all.filter(|(name, _)| prefixes.iter().chain(&HIDING).any(|prefix| name.starts_with(prefix))).collect()
@@ -90,9 +90,20 @@ pub fn in_release(version: hip::Version) -> Option<Trouble> {
     is_old.then(|| Trouble::new(Severity::Warning, problem, "If yours is one of them, install a newer ROCm."))
 }
 
+/// Whether this release of Linux is known to harm a GPU of this target.
+pub fn in_linux(processor: &str, release: &str) -> Option<Trouble> {
+    let problem =
+        format!("gfx1151 is known to fault, whatever the program, on Linux before 6.18, and this is {release}");
+    let advice = "If kernels fault or hang, install Linux 6.18 or later, and the newest firmware.";
+    (processor == "gfx1151" && numbers(release).lt([6, 18])).then(|| Trouble::new(Severity::Warning, problem, advice))
+}
+
+fn numbers(version: &str) -> impl Iterator<Item = u32> {
+    version.split(|c: char| !c.is_ascii_digit()).map_while(|digits| digits.parse().ok())
+}
+
 fn is_too_old(version: &str) -> bool {
-    let numbers = version.split(|c: char| !c.is_ascii_digit()).map_while(|digits| digits.parse::<u32>().ok());
-    numbers.lt(OLDEST_JAX)
+    numbers(version).lt(OLDEST_JAX)
 }
 
 /// What is wrong with the kernel driver. Under WSL there is another one, and no `/dev/kfd`.
@@ -120,6 +131,13 @@ mod tests {
     fn versions_compare_by_number() {
         assert!(["0.4.38", "0.9.1", "0.10.1", "0.10"].into_iter().all(is_too_old));
         assert!(!["0.10.2", "0.10.2.dev20260101+abc", "0.12.0rc1", "1.0"].into_iter().any(is_too_old));
+    }
+
+    #[test]
+    fn only_gfx1151_is_warned_of_an_old_linux() {
+        assert!(in_linux("gfx1151", "6.8.0-51-generic").is_some_and(|it| it.problem.contains("6.8.0-51-generic")));
+        assert!(in_linux("gfx1151", "6.18.4-200.fc43.x86_64").is_none());
+        assert!(in_linux("gfx1100", "6.8.0-51-generic").is_none());
     }
 
     #[test]

@@ -16,6 +16,8 @@ const NAME: &str = "librccl.so.1";
 pub struct Rccl {
     pub(super) functions: Functions,
     path: PathBuf,
+    /// `10000 * major + 100 * minor + patch`.
+    version: u32,
 }
 
 impl Rccl {
@@ -50,12 +52,16 @@ impl Rccl {
             if functions.ncclGetVersion(&mut version) != ncclSuccess || (version as u32) < CONFIG_VERSION {
                 return Err(format!("{} has the version code {version}, and 2.17 or later is needed", path.display()));
             }
-            Ok(Self { functions, path: path.into() })
+            Ok(Self { functions, path: path.into(), version: version as u32 })
         }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn version(&self) -> String {
+        format!("{}.{}.{}", self.version / 10_000, self.version / 100 % 100, self.version % 100)
     }
 
     pub fn unique_id(&self) -> Result<UniqueId> {

@@ -18,6 +18,11 @@ pub fn load() -> Result<&'static Functions> {
     LOADED.get_or_init(|| open().map_err(|why| Error::Unavailable(why.to_string()))).as_ref().map_err(Error::clone)
 }
 
+/// The name by which the library is found, if it can be loaded.
+pub fn probe() -> Result<&'static str> {
+    load().map(|_| NAME)
+}
+
 fn open() -> std::result::Result<Functions, libloading::Error> {
     let unset = Vec::from_iter(QUIET.iter().filter(|(name, _)| std::env::var_os(name).is_none()));
     // SAFETY: the file is UCX's, and is never unloaded. Another thread's `getenv` may race with these changes, as it may

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicI8, Ordering};
 use bindings::*;
 use parking_lot::Mutex;
 
+pub use self::library::probe;
 use crate::{Error, Result, text};
 
 /// One process's end of all its connections. What UCX holds for it lasts as long as the process.
