@@ -183,8 +183,9 @@ pub unsafe fn memory(args: &mut PJRT_Buffer_Memory_Args) -> Result<()> {
     Ok(())
 }
 
-pub fn is_on_cpu(args: &mut PJRT_Buffer_IsOnCpu_Args) -> Result<()> {
-    args.is_on_cpu = false;
+/// With this, NumPy views a pinned array in place of keeping a copy of it.
+pub unsafe fn is_on_cpu(args: &mut PJRT_Buffer_IsOnCpu_Args) -> Result<()> {
+    args.is_on_cpu = Buffer::get(args.buffer)?.inner.array().memory == MemoryKind::PinnedHost;
     Ok(())
 }
 

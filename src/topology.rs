@@ -14,6 +14,9 @@ use crate::ffi::{self, Handle, handle};
 use crate::values::{Attributes, Options, Value};
 use crate::{client, plugin};
 
+/// The most that one program can run on.
+const MAX_DEVICES: u32 = executable::MAX_DEVICES as u32;
+
 pub struct Topology {
     devices: Vec<Description>,
     raw_devices: Vec<*mut PJRT_DeviceDescription>,
@@ -24,7 +27,8 @@ handle!(Topology, PJRT_TopologyDescription);
 impl Topology {
     pub fn new(devices: Vec<Description>) -> Self {
         let targets = Vec::from_iter(devices.iter().map(|device| device.target.id.to_string())).join(",");
-        let attributes = Attributes::new(vec![("targets", Value::Text(targets))]);
+        let attributes =
+            Attributes::new(vec![("targets", Value::Text(targets)), ("target_config", Value::Text(to_text(&devices)))]);
         Self { raw_devices: devices.iter().map(Description::as_raw).collect(), devices, attributes }
     }
 
@@ -47,16 +51,25 @@ impl Topology {
         Ok(Self::new((0..).zip(pipeline::parse_targets(name)?).map(describe).collect()))
     }
 
-    /// A line for each device: its ID with its process and partition unless both are 0, its target with its compute units
-    /// if they are known, and its name.
-    fn to_text(&self) -> String {
-        let line = |Description { id, site, target, kind, .. }: &Description| {
-            let site =
-                if *site == Site::default() { String::new() } else { format!("@{}@{}", site.process, site.partition) };
-            let compute_units = target.compute_units.map(|count| format!("/{count}")).unwrap_or_default();
-            format!("{id}{site} {}{compute_units} {kind}\n", target.id)
+    /// XLA's way to name GPUs: the `target_config` of another topology, and how many partitions, hosts in each and devices
+    /// in each there are, as in `1x2x8`. Each host has the devices of the configuration, again and again.
+    fn from_config(config: &str, shape: Option<&str>) -> Result<Self> {
+        let like = Self::from_text(config).ok_or_else(|| invalid!("the `target_config` is not one of pjrt-rocm's"))?;
+        let Some(shape) = shape else { return Ok(like) };
+        let counts = shape.split('x').map(|count| count.parse::<u32>().ok().filter(|&count| count > 0));
+        let counts = counts.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let total = counts.iter().try_fold(1u32, |total, &count| total.checked_mul(count));
+        let (&[_, hosts, per_host], Some(total @ ..=MAX_DEVICES)) = (&counts[..], total) else {
+            return Err(invalid!(
+                "a topology is PARTITIONSxHOSTSxDEVICES, of at most {MAX_DEVICES} devices, not {shape:?}"
+            ));
         };
-        self.devices.iter().map(line).collect()
+        let describe = |id: u32| {
+            let Description { target, kind, .. } = &like.devices[(id % per_host) as usize % like.devices.len()];
+            let site = Site { process: id / per_host, partition: (id / per_host / hosts).into() };
+            Description::new(id, site, target.clone(), kind, None)
+        };
+        Ok(Self::new((0..total).map(describe).collect()))
     }
 
     fn from_text(text: &str) -> Option<Self> {
@@ -95,12 +108,26 @@ impl Topology {
     }
 }
 
+/// A line for each device: its ID with its process and partition unless both are 0, its target with its compute units if
+/// they are known, and its name.
+fn to_text(devices: &[Description]) -> String {
+    let line = |Description { id, site, target, kind, .. }: &Description| {
+        let site =
+            if *site == Site::default() { String::new() } else { format!("@{}@{}", site.process, site.partition) };
+        let compute_units = target.compute_units.map(|count| format!("/{count}")).unwrap_or_default();
+        format!("{id}{site} {}{compute_units} {kind}\n", target.id)
+    };
+    devices.iter().map(line).collect()
+}
+
 pub unsafe fn create(args: &mut PJRT_TopologyDescription_Create_Args) -> Result<()> {
     let name = ffi::text(args.topology_name, args.topology_name_size)?;
-    let topology = if name.is_empty() {
-        Topology::of(&client::start_runtime(&Options::read(args.create_options, args.num_options)?)?)
-    } else {
-        Topology::from_name(&name)?
+    let options = Options::read(args.create_options, args.num_options)?;
+    let topology = match (options.text("target_config"), options.text("topology")) {
+        (Some(config), shape) => Topology::from_config(config, shape)?,
+        (None, Some(_)) => return Err(invalid!("the option `topology` needs a `target_config` beside it")),
+        (None, None) if name.is_empty() => Topology::of(&client::start_runtime(&options)?),
+        (None, None) => Topology::from_name(&name)?,
     };
     args.topology = topology.into_raw();
     Ok(())
@@ -138,7 +165,7 @@ pub fn memory_kind_ids(args: &mut PJRT_TopologyDescription_GetMemorySpaceKindIds
 
 pub unsafe fn serialize(args: &mut PJRT_TopologyDescription_Serialize_Args) -> Result<()> {
     (args.serialized_bytes, args.serialized_bytes_size, args.serialized_topology, args.serialized_topology_deleter) =
-        ffi::give_bytes(Topology::get(args.topology)?.to_text().into());
+        ffi::give_bytes(to_text(&Topology::get(args.topology)?.devices).into());
     Ok(())
 }
 
@@ -149,7 +176,7 @@ pub unsafe fn deserialize(args: &mut PJRT_TopologyDescription_Deserialize_Args) 
 }
 
 pub unsafe fn fingerprint(args: &mut PJRT_TopologyDescription_Fingerprint_Args) -> Result<()> {
-    args.fingerprint = xxhash_rust::xxh3::xxh3_64(Topology::get(args.topology)?.to_text().as_bytes());
+    args.fingerprint = xxhash_rust::xxh3::xxh3_64(to_text(&Topology::get(args.topology)?.devices).as_bytes());
     Ok(())
 }
 

@@ -55,7 +55,7 @@ def _svd(primitive: Primitive, ctx: Any, matrix: Any, *, subset_by_index: Any, *
     if subset_by_index in (None, (0, short_side)):
         kinds = jax.lax.linalg.SvdAlgorithm
         # AMD's rule has no stable call for some algorithms, and for others it compares sides that may be symbolic.
-        if params["algorithm"] not in (kinds.QR, kinds.JACOBI) or any(map(jax.export.is_symbolic_dim, a.shape)):
+        if params.get("algorithm") not in (kinds.QR, kinds.JACOBI) or any(map(jax.export.is_symbolic_dim, a.shape)):
             params["algorithm"] = kinds.DIVIDE_AND_CONQUER
         rule = unless_exported(_call("Gesvd", "full_matrices", "compute_uv"))
         return rule(primitive, ctx, matrix, subset_by_index=None, **params)
