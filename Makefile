@@ -37,7 +37,7 @@ test-packages:
 test-rust: setup test-packages
 	cargo test --workspace --locked --no-fail-fast
 
-test-oldest: setup test-packages .venv/group-test .venv/group-tools .venv/triton-3.5.1
+test-oldest: setup test-packages .venv/group-test .venv/group-tools .venv/triton-3.5.1 .venv/jax-triton
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 ifeq ($(NEWER_PYTHON),)
@@ -121,6 +121,7 @@ replay: setup
 
 bindings:
 	pjrt_c_api/generate.sh
+	crates/handlers/generate.sh
 
 clean:
 	rm -rf .venv .venv-newest .venv-rig dist target
@@ -150,6 +151,10 @@ $(WHEELS)/built: $(SOURCES) | .venv/created
 # The last Triton that compiles for gfx10.
 .venv/triton-3.5.1: | .venv/created
 	$(BIN)/pip install --quiet --no-deps --target $@ triton==3.5.1
+
+# Two releases that work together on AMD's GPUs.
+.venv/jax-triton: | .venv/created
+	$(BIN)/pip install --quiet --no-deps --target $@ jax-triton==0.3.1 triton==3.6.0 absl-py
 
 .venv/package: .venv/group-examples
 .venv-newest/package: .venv-newest/group-newest

@@ -9,8 +9,8 @@ use pjrt_sys::*;
 use crate::error::{Result, unsupported};
 use crate::ffi::{self, Handle, Shared};
 use crate::{
-    buffer, client, cross_host, description, device, error, event, executable, execute, host_transfer, layout, loaded,
-    memory, plugin, profiler, topology,
+    buffer, client, cross_host, custom_call, description, device, error, event, executable, execute, host_transfer,
+    layout, loaded, memory, plugin, profiler, topology,
 };
 
 type Slot<A> = Option<unsafe extern "C" fn(*mut A) -> *mut PJRT_Error>;
@@ -154,6 +154,9 @@ pub static API: Shared<PJRT_Api> = Shared(PJRT_Api {
     PJRT_LoadedExecutable_Fingerprint: entry!(loaded::fingerprint),
     PJRT_LoadedExecutable_Execute: entry!(execute::execute),
 
+    PJRT_ExecuteContext_Create: entry!(custom_call::create_context),
+    PJRT_ExecuteContext_Destroy: entry!(custom_call::destroy_context),
+
     PJRT_Buffer_Destroy: entry!(buffer::destroy),
     PJRT_Buffer_Delete: entry!(buffer::delete),
     PJRT_Buffer_IsDeleted: entry!(buffer::is_deleted),
@@ -219,8 +222,6 @@ pub static API: Shared<PJRT_Api> = Shared(PJRT_Api {
     PJRT_Device_ClearMemoryStats: absent!(PJRT_Device_ClearMemoryStats),
     PJRT_Device_CreateAsyncTrackingEvent: absent!(PJRT_Device_CreateAsyncTrackingEvent),
     PJRT_Device_PoisonExecution: absent!(PJRT_Device_PoisonExecution),
-    PJRT_ExecuteContext_Create: absent!(PJRT_ExecuteContext_Create),
-    PJRT_ExecuteContext_Destroy: absent!(PJRT_ExecuteContext_Destroy),
     PJRT_TopologyDescription_MakeCanonicalShapeForMemorySpace: absent!(
         PJRT_TopologyDescription_MakeCanonicalShapeForMemorySpace
     ),
@@ -254,11 +255,24 @@ static STREAM: Shared<PJRT_Stream_Extension> = Shared(PJRT_Stream_Extension {
 });
 
 static CROSS_HOST: Shared<pjrt_sys::cross_host::Extension> = Shared(pjrt_sys::cross_host::Extension {
-    base: base::<pjrt_sys::cross_host::Extension>(PJRT_Extension_Type_CrossHostTransfers, &PROFILER.0.base),
+    base: base::<pjrt_sys::cross_host::Extension>(PJRT_Extension_Type_CrossHostTransfers, &CUSTOM_CALL.0.base),
     make_receive_buffers: absent!(PJRT_Transfers_PJRT_Client_MakeCrossHostReceiveBuffers),
     copy_to_remote_device: None,
     receive_buffers: entry!(cross_host::receive),
     send_buffers: entry!(cross_host::send),
+});
+
+static CUSTOM_CALL: Shared<PJRT_Gpu_Custom_Call> = Shared(PJRT_Gpu_Custom_Call {
+    base: base::<PJRT_Gpu_Custom_Call>(PJRT_Extension_Type_Gpu_Custom_Call, &FFI.0.base),
+    custom_call: entry!(custom_call::register_stages, offset_of!(PJRT_Gpu_Register_Custom_Call_Args, traits)),
+    custom_call_handles_traits: true,
+});
+
+static FFI: Shared<PJRT_FFI_Extension> = Shared(PJRT_FFI_Extension {
+    base: base::<PJRT_FFI_Extension>(PJRT_Extension_Type_FFI, &PROFILER.0.base),
+    type_register: entry!(custom_call::register_type, offset_of!(PJRT_FFI_Type_Register_Args, type_info)),
+    user_data_add: entry!(custom_call::add_user_data),
+    register_handler: entry!(custom_call::register_handler),
 });
 
 static PROFILER: Shared<PJRT_Profiler_Extension> = Shared(PJRT_Profiler_Extension {

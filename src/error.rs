@@ -59,6 +59,12 @@ impl From<Error> for runtime::Error {
     }
 }
 
+impl From<handlers::Error> for Error {
+    fn from(error: handlers::Error) -> Self {
+        Self::new(error.code, error.to_string())
+    }
+}
+
 impl From<pipeline::Error> for Error {
     fn from(error: pipeline::Error) -> Self {
         Self::new(error.code(), error.to_string())

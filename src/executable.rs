@@ -60,7 +60,7 @@ impl Arrays {
     }
 }
 
-fn sharding(tiling: Option<&Tiling>) -> OpSharding {
+pub fn sharding(tiling: Option<&Tiling>) -> OpSharding {
     let pieces = |tiling: &Tiling| tiling.tiles.iter().product::<u64>() * tiling.unreduced;
     let Some(tiling) = tiling.filter(|tiling| pieces(tiling) > 1) else {
         return OpSharding { kind: OpSharding::REPLICATED, ..OpSharding::default() };

@@ -8,6 +8,7 @@ use runtime::{RunOptions, Share};
 use smallvec::SmallVec;
 
 use crate::buffer::{self, Buffer};
+use crate::custom_call::ExecuteContext;
 use crate::device::Device;
 use crate::error::{Result, invalid, unsupported};
 use crate::event;
@@ -51,7 +52,8 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     let options = read_options(args.options)?;
     let kept = ffi::slice(options.non_donatable_input_indices.cast(), options.num_non_donatable_input_indices)?;
     let callbacks = Callbacks::new(&options, devices.len())?;
-    let options = RunOptions { kept, host: Some(&callbacks) };
+    let user_data = options.context.cast::<ExecuteContext>().as_ref().map(|context| &context.0);
+    let options = RunOptions { kept, host: Some(&callbacks), user_data };
     let outcomes = match loaded.placement.as_ref().filter(|_| chosen.is_none()) {
         Some(placement) => program.run_in(placement, &shares, &options)?,
         None => program.run(&shares, &options)?,

@@ -2613,3 +2613,84 @@ pub struct PJRT_Profiler_Extension {
     pub profiler_api: *mut PLUGIN_Profiler_Api,
     pub traceme_context_id: i64,
 }
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Type_Info {
+    pub deleter: ::std::option::Option<unsafe extern "C" fn(object: *mut ::std::ffi::c_void)>,
+    pub serialize: ::std::option::Option<unsafe extern "C" fn()>,
+    pub deserialize: ::std::option::Option<unsafe extern "C" fn()>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Type_Register_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut PJRT_Extension_Base,
+    pub type_name: *const ::std::ffi::c_char,
+    pub type_name_size: usize,
+    pub type_id: i64,
+    pub type_info: *mut PJRT_FFI_Type_Info,
+}
+pub type PJRT_FFI_Type_Register =
+    ::std::option::Option<unsafe extern "C" fn(args: *mut PJRT_FFI_Type_Register_Args) -> *mut PJRT_Error>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_UserData {
+    pub type_id: i64,
+    pub data: *mut ::std::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_UserData_Add_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut PJRT_Extension_Base,
+    pub context: *mut PJRT_ExecuteContext,
+    pub user_data: PJRT_FFI_UserData,
+}
+pub type PJRT_FFI_UserData_Add =
+    ::std::option::Option<unsafe extern "C" fn(args: *mut PJRT_FFI_UserData_Add_Args) -> *mut PJRT_Error>;
+pub const PJRT_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE: PJRT_FFI_Handler_TraitsBits = 1;
+pub type PJRT_FFI_Handler_TraitsBits = ::std::ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Register_Handler_Args {
+    pub struct_size: usize,
+    pub target_name: *const ::std::ffi::c_char,
+    pub target_name_size: usize,
+    pub handler: *mut ::std::ffi::c_void,
+    pub platform_name: *const ::std::ffi::c_char,
+    pub platform_name_size: usize,
+    pub traits: PJRT_FFI_Handler_TraitsBits,
+}
+pub type PJRT_FFI_Register_Handler =
+    ::std::option::Option<unsafe extern "C" fn(args: *mut PJRT_FFI_Register_Handler_Args) -> *mut PJRT_Error>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Extension {
+    pub base: PJRT_Extension_Base,
+    pub type_register: PJRT_FFI_Type_Register,
+    pub user_data_add: PJRT_FFI_UserData_Add,
+    pub register_handler: PJRT_FFI_Register_Handler,
+}
+pub type PJRT_FFI = PJRT_FFI_Extension;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Gpu_Register_Custom_Call_Args {
+    pub struct_size: usize,
+    pub function_name: *const ::std::ffi::c_char,
+    pub function_name_size: usize,
+    pub api_version: ::std::ffi::c_int,
+    pub handler_instantiate: *mut ::std::ffi::c_void,
+    pub handler_prepare: *mut ::std::ffi::c_void,
+    pub handler_initialize: *mut ::std::ffi::c_void,
+    pub handler_execute: *mut ::std::ffi::c_void,
+    pub traits: u32,
+}
+pub type PJRT_Gpu_Register_Custom_Call =
+    ::std::option::Option<unsafe extern "C" fn(args: *mut PJRT_Gpu_Register_Custom_Call_Args) -> *mut PJRT_Error>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Gpu_Custom_Call {
+    pub base: PJRT_Extension_Base,
+    pub custom_call: PJRT_Gpu_Register_Custom_Call,
+    pub custom_call_handles_traits: bool,
+}

@@ -11,9 +11,12 @@ from typing import Any
 import jax
 
 import pjrt_rocm
-from pjrt_rocm import _installation, _jax_private
+from pjrt_rocm import _ffi, _installation, _jax_private
 
 _logger = logging.getLogger("pjrt_rocm")
+
+# The second is that of WSL.
+_DRIVERS = ("/dev/kfd", "/dev/dxg")
 
 
 def _named_platforms() -> list[str]:
@@ -26,20 +29,31 @@ def register() -> None:
     if "rocm" in platforms and "cpu" not in platforms:
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
     _jax_private.register_backend(_make_client, _make_topology, optional=not os.environ.get("PJRT_ROCM_SIMULATE"))
+    _ffi.listen()
 
 
 @functools.cache
 def _load() -> Any:
-    from pjrt_rocm import _attention, _linalg, _lowering, _pallas
+    from jax.extend import source_info_util
 
+    from pjrt_rocm import _attention, _buffer_callback, _linalg, _lowering, _pallas, _partitioning, _triton
+
+    # An operation's source line is then the user's, and never one of ours.
+    source_info_util.register_exclusion(os.path.dirname(pjrt_rocm.__file__))
     _jax_private.override_lowering(_lowering.RULES)
+    _jax_private.wrap_program_lowering(_partitioning.lower_program)
+    _jax_private.lower_with_devices(_triton.PRIMITIVE)
+    _jax_private.stand_in_for_triton_launcher(_triton.STAND_INS)
     _jax_private.allow_export([*_linalg.CUSTOM_CALLS, *_pallas.CUSTOM_CALLS])
     _jax_private.reserve_nothing_for_rnns()
     _jax_private.stand_in_for_cudnn(_attention.as_cudnn)
     _jax_private.send_callbacks_through_host_transfers()
     _jax_private.key_cache_by_target()
     _jax_private.allow_transfers_between_unlike_gpus()
-    return _jax_private.load_library(pjrt_rocm.library_path())
+    api = _jax_private.load_library(pjrt_rocm.library_path())
+    _buffer_callback.register()
+    _ffi.forward()
+    return api
 
 
 @functools.cache
@@ -59,7 +73,7 @@ def _make_client() -> Any:
         )
     except RuntimeError as error:
         # JAX falls back to the CPU in silence, which is right only on a machine with no AMD GPU.
-        has_no_gpu = str(error).startswith("FAILED_PRECONDITION") and not os.path.exists("/dev/kfd")
+        has_no_gpu = str(error).startswith("FAILED_PRECONDITION") and not any(map(os.path.exists, _DRIVERS))
         if not _named_platforms() and not has_no_gpu:
             _logger.warning("pjrt-rocm cannot use this machine's AMD GPUs: %s", error)
         raise

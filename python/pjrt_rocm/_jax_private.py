@@ -1,22 +1,26 @@
 """Every use of JAX's private API. `tests/plugin/test_jax_private.py` names whatever a new release has moved."""
 
+import contextvars
 import dataclasses
 import functools
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import cache_key, callback, config, dispatch, sharding_impls, xla_bridge
+from jax._src import cache_key, callback, config, core, dispatch, sharding_impls, xla_bridge
+from jax._src import custom_partitioning_sharding_rule as sharding_rules
+from jax._src import mesh as meshes
 from jax._src.cudnn import fused_attention_stablehlo
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lax import lax
-from jax._src.lib import _profiler, gpu_rnn, xla_client
+from jax._src.lib import _profiler, gpu_rnn, gpu_triton, xla_client
 from jax._src.nn import functions
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func
+from jax.extend.mlir.dialects import func, sdy
 
 from pjrt_rocm import _callbacks
 
@@ -29,6 +33,7 @@ _LIBRARY = "pjrt_rocm"
 _PRIORITY = 500
 
 _displaced: list[object] = []
+_devices: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
 
 
 def register_backend(client: Callable[[], Any], topology: Callable[..., Any], *, optional: bool) -> None:
@@ -48,6 +53,15 @@ def register_backend(client: Callable[[], Any], topology: Callable[..., Any], *,
 
 def displaced_another_plugin() -> bool:
     return bool(_displaced)
+
+
+def receive_custom_calls(on_type: Callable[..., None], on_handler: Callable[..., None]) -> None:
+    """Takes the registrations for both spellings of the platform, also from another plugin that has asked first."""
+    for spelling in (_PLATFORM.upper(), _PLATFORM):
+        xla_client._custom_type_id_handler.pop(spelling, None)
+        xla_client.register_custom_type_handler(spelling, on_type)
+        xla_client._custom_callback_handler.pop(spelling, None)
+        xla_client.register_custom_call_handler(spelling, on_handler)
 
 
 def load_library(path: str) -> Any:
@@ -124,6 +138,12 @@ def stand_in_for_cudnn(attention: Callable[..., Any]) -> None:
         vars(functions)["cudnn_dot_product_attention"] = attention
 
 
+def stand_in_for_triton_launcher(names: Mapping[str, Any]) -> None:
+    """Answers jax-triton, unless NVIDIA's plugin is there to."""
+    if not gpu_triton._cuda_triton:
+        vars(gpu_triton).update(names)
+
+
 def dense_ragged_dot(*operands: Any, **params: Any) -> Any:
     return lax._ragged_dot_general_impl(*operands, **params)
 
@@ -173,14 +193,17 @@ def gpu_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
     return mlir._platform_specific_lowerings["cuda"][primitive].rule(*args, **params)
 
 
+def platform_rule(primitive: Primitive, *args: Any, **params: Any) -> Any:
+    """Lowers as for AMD's plugin."""
+    tables: Any = mlir._platform_specific_lowerings
+    return tables[_PLATFORM].theirs[primitive].rule(*args, **params)
+
+
 def unless_exported(rule: Rule) -> Rule:
     """In an export, lowers as JAX does for AMD's plugin."""
 
     def lower(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
-        if not is_exporting(ctx):
-            return rule(primitive, ctx, *operands, **params)
-        tables: Any = mlir._platform_specific_lowerings
-        return tables[_PLATFORM].theirs[primitive].rule(ctx, *operands, **params)
+        return (platform_rule if is_exporting(ctx) else rule)(primitive, ctx, *operands, **params)
 
     return lower
 
@@ -238,6 +261,94 @@ def device_count(ctx: Any) -> int:
     """The number of devices that the program is being lowered for."""
     axes = ctx.module_context.axis_context
     return int(axes.mesh.size if _in_shard_map(ctx) else axes.num_devices)
+
+
+def wrap_program_lowering(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
+    """Has `wrapper` call the function that lowers a whole program, and keeps that program's devices at hand."""
+    original = mlir.lower_jaxpr_to_module
+
+    @functools.wraps(original)
+    def lower(*args: Any, **options: Any) -> Any:
+        if _PLATFORM not in options["platforms"]:
+            return original(*args, **options)
+        devices = getattr(options["axis_context"], "device_assignment", None) or ()
+        token = _devices.set([device for device in devices if hasattr(device, "target_id")])
+        try:
+            return wrapper(lambda: original(*args, **options))
+        finally:
+            _devices.reset(token)
+
+    vars(mlir)["lower_jaxpr_to_module"] = lower
+
+
+def program_devices() -> Sequence[Any]:
+    """Those of the program that is being lowered, if one of its primitives asks for them and it is no export."""
+    return _devices.get()
+
+
+def lower_with_devices(name: str) -> None:
+    """Has a primitive ask for its program's devices. It goes by name, since its module may be imported later."""
+
+    class Primitives(set[Primitive]):
+        def __contains__(self, primitive: Any) -> bool:
+            return primitive.name == name or super().__contains__(primitive)
+
+    dispatch.prim_requires_devices_during_lowering = Primitives(dispatch.prim_requires_devices_during_lowering)
+
+
+def partitioning_mesh(ctx: Any) -> jax.sharding.Mesh | None:
+    """The mesh that a `custom_partitioning` is told of, which may be empty. `None` where nothing is partitioned."""
+    if _in_shard_map(ctx) or is_exporting(ctx) or len(program_devices()) < 2:
+        return None
+    abstract = ctx.module_context.axis_context.abstract_mesh
+    if abstract is None or abstract.empty:
+        return meshes.thread_resources.env.physical_mesh
+    return jax.sharding.Mesh(np.reshape(program_devices(), abstract.axis_sizes), abstract.axis_names)
+
+
+def resolve_sharding_rule(ctx: Any, rule: Any, arguments: Sequence[Any]) -> Any:
+    """A `custom_partitioning`'s rule as Shardy's attribute. If it is a function, its first arguments are these."""
+    types: list[list[Any]] = [
+        [ir.RankedTensorType.get(array.shape, mlir.dtype_to_ir_type(array.dtype)) for array in arrays]
+        for arrays in (ctx.avals_in, ctx.avals_out)
+    ]
+    rule = rule(*arguments, *types) if callable(rule) else rule
+    rule, options = rule if isinstance(rule, list | tuple) else (rule, {})
+    rule = sharding_rules.str_to_sdy_sharding_rule(rule, **options) if isinstance(rule, str) else rule
+    if not isinstance(rule, sharding_rules.SdyShardingRule):
+        raise ValueError(f"a `sharding_rule` must give a string or an `SdyShardingRule`, not {rule!r}")
+    dialect: Any = sdy
+    return dialect.OpShardingRuleAttr(sharding_rules.sdy_sharding_rule_to_mlir(rule, *types))
+
+
+def parse_sharding(proto: bytes) -> jax.sharding.Sharding:
+    """A serialized `OpSharding`, over the program's devices."""
+    parsed = xla_client.OpSharding()
+    parsed.ParseFromString(proto)
+    return sharding_impls.GSPMDSharding(program_devices(), parsed)
+
+
+def partition_spec(sharding: jax.sharding.Sharding, mesh: jax.sharding.Mesh, rank: int) -> jax.P:
+    spec = sharding_impls.parse_flatten_op_sharding(sharding._to_xla_hlo_sharding(rank), mesh)[0]
+    return jax.P(*spec, *[None] * (rank - len(spec)))
+
+
+def physical(array: Any) -> Any:
+    """The type of an array as it lies in memory, which differs for one of keys."""
+    return core.physical_aval(array)
+
+
+def serialize(module: ir.Module) -> bytes:
+    return _export._module_to_bytecode(module)
+
+
+def keep_with_executable(ctx: Any, function: Callable[..., None]) -> None:
+    """As a host callback with no channels, which also tells JAX that the executable cannot leave this process."""
+    module = ctx.module_context
+    backend = module.get_backend()
+    module.add_host_callback(
+        backend.make_python_callback_from_host_send_and_recv(function, [], [], [], [], serializer=pickle.dumps)
+    )
 
 
 class _RuleTable(MutableMapping[Primitive, Any]):

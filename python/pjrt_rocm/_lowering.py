@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from pjrt_rocm import _callbacks, _jax_private, _linalg, _pallas, _rnn
+from pjrt_rocm import _buffer_callback, _callbacks, _jax_private, _linalg, _pallas, _partitioning, _rnn, _triton
 from pjrt_rocm._jax_private import Rule, generic_rule, unless_exported
 
 
@@ -56,11 +56,6 @@ def _pallas_call(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) 
     return rule(primitive, ctx, *operands, **params)
 
 
-def _custom_partitioning(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
-    """The function is plain JAX, or it would be refused anyway, so the compiler partitions it like any other."""
-    return mlir.lower_fun(jaxpr_as_fun(params["call"]), multiple_results=True)(ctx, *operands)
-
-
 def _inspect_sharding(primitive: Primitive, ctx: Any, value: Any, **params: Any) -> Any:
     """The compiler cannot call Python, so it writes the sharding into the program, whose first run reports it."""
     report = _jax_private.sharding_reporter(primitive, ctx, value, **params)
@@ -90,8 +85,10 @@ RULES: dict[str, Rule] = {
     "dot_general": _product(generic_rule),
     "conv_general_dilated": _product(_jax_private.gpu_rule),
     "ragged_dot_general": _product(_ragged_dot),
+    "buffer_callback": _buffer_callback.lower,
+    _triton.PRIMITIVE: _triton.lower,
     "pallas_call": _pallas_call,
     "mpmd_map": _pallas.refuse_mesh_kernel,
-    "custom_partitioning": _custom_partitioning,
+    "custom_partitioning": _partitioning.lower,
     "inspect_sharding": _inspect_sharding,
 }

@@ -52,7 +52,6 @@ def test_pypjrts_conformance_checks_find_no_failure(plugin):
     unsupported = {name for name, check in results.items() if check.result == "unsupported"}
     assert unsupported == {
         "device.clear_memory_stats",
-        "device.execute_context",
         "topology.create_by_name",  # It asks for a TPU.
         "transfer.async_host_to_device",
     }

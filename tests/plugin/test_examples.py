@@ -23,6 +23,13 @@ def test_the_transformer_learns_on_each_gpu_or_says_that_it_simulates():
     assert all((float(first), float(last)) == pytest.approx((4.446, 3.585), abs=0.002) for first, last in losses)
 
 
+def test_the_hip_kernel_and_its_gradient_agree_with_jax_on_each_gpu():
+    text = run_process([sys.executable, EXAMPLES / "hip_kernel" / "rms_norm.py"], simulate="gfx942,gfx1201").stdout
+    lines = re.findall(r"^(\w+): the values are off by (\S+), and the gradients by (\S+)$", text, re.MULTILINE)
+    assert [target for target, *_ in lines] == ["gfx942", "gfx1201"]
+    assert all(float(error) < 2e-6 for _, *errors in lines for error in errors)
+
+
 @pytest.mark.once
 def test_the_pypjrt_client():
     process = run_process([sys.executable, EXAMPLES / "pypjrt_client.py"], simulate="gfx906,gfx908")

@@ -9,6 +9,7 @@ import pytest
 from jax._src.interpreters import mlir
 
 import pjrt_rocm
+from pjrt_rocm import _triton
 from pjrt_rocm._lowering import RULES
 
 PACKAGE = Path(pjrt_rocm.__file__).parent
@@ -54,7 +55,8 @@ def test_ours_replace_every_rule_of_jax_that_needs_a_vendor_library():
     for module in ("jax.experimental.sparse.linalg", "jax.experimental.pallas", "jax.experimental.custom_partitioning"):
         importlib.import_module(module)
     tables = [mlir._lowerings, *mlir._platform_specific_lowerings.values()]
-    assert RULES.keys() <= {primitive.name for table in tables for primitive in table}, "JAX has renamed a primitive"
+    known = {primitive.name for table in tables for primitive in table} | {_triton.PRIMITIVE}
+    assert RULES.keys() <= known, "JAX has renamed a primitive"
 
     # These give plain StableHLO, or are reached only through a rule that we replace.
     harmless = """

@@ -124,13 +124,6 @@ def test_a_pallas_kernel_can_be_interpreted(device):
     assert_close(double(random(8), interpret=True), random(8) * 2)
 
 
-def test_a_foreign_function_is_refused_with_its_name_its_line_and_advice(device):
-    call = jax.ffi.ffi_call("my_kernel", jax.ShapeDtypeStruct((3,), np.float32))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="UNIMPLEMENTED") as refusal:
-        jax.jit(lambda x: call(x))(random(3))
-    assert all(words in str(refusal.value) for words in ("my_kernel", "test_lowering.py:", "pure_callback"))
-
-
 @isolated()
 def test_a_library_can_register_a_rule_of_its_own():
     jax.devices()

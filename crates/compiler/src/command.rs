@@ -22,6 +22,14 @@ pub struct Array {
     pub length: u64,
 }
 
+/// Arrays of at least this size start at a multiple of it, so that no access straddles more cache lines than it must.
+/// So do all those of a custom call, as XLA's do.
+pub const LINE_BYTES: u64 = 256;
+
+pub fn alignment(bytes: u64) -> u64 {
+    if bytes >= LINE_BYTES { LINE_BYTES } else { ALIGNMENT }
+}
+
 /// Which memory an array is in. Kernels reach all, but their atomics only the device's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tier {
@@ -108,7 +116,7 @@ impl Arrays {
         }
         let array = *self.literals.borrow_mut().entry(literal.clone()).or_insert_with(|| {
             let constants = &mut *self.constants.borrow_mut();
-            let offset = constants.len().next_multiple_of(ALIGNMENT as usize);
+            let offset = constants.len().next_multiple_of(alignment(literal.ty.bytes()) as usize);
             constants.resize(offset, 0);
             for _ in 0..literal.ty.bytes() as usize / literal.bytes.len().max(1) {
                 constants.extend(&*literal.bytes);
@@ -141,6 +149,13 @@ impl Arrays {
 
     pub fn tier(&self, id: ArrayId) -> Tier {
         self.storage.borrow()[id].tier
+    }
+
+    /// Whether it is in device memory, and can be given a place at a multiple of [`LINE_BYTES`].
+    pub fn suits_custom_call(&self, id: ArrayId) -> bool {
+        let array = &self.storage.borrow()[id];
+        let is_aligned = |place: Slice| place.base != Base::DeviceIndex && place.offset.is_multiple_of(LINE_BYTES);
+        array.tier == Tier::Device && array.place.is_none_or(is_aligned)
     }
 
     /// What it takes of the device's temporaries, unless it comes to share a result's memory.
@@ -218,6 +233,7 @@ impl Launch {
 #[derive(Clone)]
 pub enum Command {
     Launch(Launch),
+    Call(Call),
     Copy {
         from: ArrayId,
         to: ArrayId,
@@ -265,6 +281,23 @@ pub enum Command {
         arrays: Vec<ArrayId>,
         ticket: u32,
     },
+}
+
+/// A custom call with its arrays. An operand that a result starts as is that result's array.
+#[derive(Clone)]
+pub struct Call {
+    /// The copies of a command share it, and with it their handler's state.
+    pub site: Rc<executable::Call>,
+    pub operands: Vec<ArrayId>,
+    pub results: Vec<ArrayId>,
+    pub has_side_effect: bool,
+    pub label: String,
+}
+
+impl Call {
+    pub fn arrays(&self) -> impl Iterator<Item = ArrayId> {
+        self.operands.iter().chain(&self.results).copied()
+    }
 }
 
 /// A copy between the device's memory and the host's.
@@ -350,6 +383,9 @@ impl Command {
     pub fn accesses(&self) -> Vec<(ArrayId, bool)> {
         match *self {
             Command::Launch(ref launch) => launch.parts.iter().flat_map(Part::accesses).collect(),
+            Command::Call(ref call) => {
+                call.operands.iter().map(|&id| (id, false)).chain(call.results.iter().map(|&id| (id, true))).collect()
+            }
             Command::Copy { from, to } => vec![(from, false), (to, true)],
             Command::Exchange { ref collective, .. } => collective.accesses().collect(),
             Command::Transfer { ref transfer, .. } => {
@@ -366,6 +402,14 @@ impl Command {
             }
             Command::Receive { to, .. } | Command::Allocate(to) => vec![(to, true)],
             Command::Repeat { .. } => Vec::new(),
+        }
+    }
+
+    /// Whether it has to stay in its order with all others that do.
+    pub fn is_ordered(&self) -> bool {
+        match self {
+            Command::Call(call) => call.has_side_effect,
+            other => matches!(other, Command::Exchange { .. } | Command::Send { .. } | Command::Receive { .. }),
         }
     }
 
@@ -390,6 +434,7 @@ impl Command {
     pub fn rename(&mut self, name: &mut impl FnMut(ArrayId) -> ArrayId) {
         let ids: Vec<&mut ArrayId> = match self {
             Command::Launch(launch) => launch.parts.iter_mut().flat_map(|part| &mut part.arguments).collect(),
+            Command::Call(call) => call.operands.iter_mut().chain(&mut call.results).collect(),
             Command::Copy { from, to } | Command::Transfer { transfer: Transfer { from, to, .. }, .. } => {
                 vec![from, to]
             }

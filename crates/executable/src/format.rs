@@ -63,12 +63,14 @@ impl Executable {
 
     /// A hash of what it computes. The source and the options are left out, since they differ between the processes that
     /// compile one program: the first holds the paths and lines of its callers, and the second has maps in no fixed order.
-    /// So is the list of the largest arrays, which has such lines too.
+    /// So are the list of the largest arrays, which has such lines too, and the attributes of custom calls, which may hold
+    /// addresses.
     pub fn fingerprint(&self) -> u128 {
         let variants = self.variants.iter().map(|Variant { target, code_object, schedule }| {
             let Schedule { kernels, constants, temporary_bytes, host_bytes, spill_bytes, steps, .. } = schedule;
             let hashes = [code_object, constants].map(|bytes| xxh3_128(bytes).to_le_bytes());
-            (target, hashes, kernels, [temporary_bytes, host_bytes, spill_bytes], steps)
+            let callees = Vec::from_iter(schedule.calls.iter().map(|call| &call.callee.target));
+            (target, hashes, kernels, callees, [temporary_bytes, host_bytes, spill_bytes], steps)
         });
         let parts = (&self.signature, Vec::from_iter(variants));
         xxh3_128(&rmp_serde::to_vec(&parts).expect("plain data can be written to memory"))

@@ -9,10 +9,13 @@ mod text;
 mod validate;
 
 pub use format::{FORMAT_VERSION, is_executable};
-pub use ir::{DType, Exchange, MemoryKind, SEED_CHANNEL, TensorType, Tiling};
+pub use ir::{
+    Attribute, Attributes, CallConfig, Callee, DType, Exchange, MAX_DEVICES, MemoryKind, SEED_CHANNEL, TensorType,
+    Tiling,
+};
 pub use program::*;
 pub use schedule::*;
-pub use validate::MAX_NESTING;
+pub use validate::{MAX_NESTING, is_whole_elf};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::slice::from_ref;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Exchange;
+use crate::{Callee, Exchange, TensorType};
 
 /// Every allocation, and every [`Slice`] that a kernel is given, starts at a multiple of this many bytes.
 pub const ALIGNMENT: u64 = 16;
@@ -40,6 +41,23 @@ pub struct Schedule {
     /// Those that hold the most device memory when the most is in use, for the error of a run that finds too little.
     #[serde(default)]
     pub largest_arrays: Vec<NamedArray>,
+    /// One for each custom call of the program.
+    #[serde(default)]
+    pub calls: Vec<Call>,
+}
+
+/// A function that is looked up by its name when the executable is loaded, and the types of what it is given.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Call {
+    pub callee: Arc<Callee>,
+    pub operands: Vec<TensorType>,
+    pub results: Vec<TensorType>,
+}
+
+impl Call {
+    pub fn buffers(&self) -> impl Iterator<Item = &TensorType> {
+        self.operands.iter().chain(&self.results)
+    }
 }
 
 /// The memory that a program may take on one device.
@@ -100,6 +118,14 @@ pub enum Step {
         grid: [u32; 3],
         arguments: Vec<Slice>,
         /// The frontend's name for the work, for traces and errors.
+        label: String,
+    },
+    /// Has a user's function enqueue its work.
+    Call {
+        /// An index into [`Schedule::calls`].
+        call: u32,
+        /// Its operands and then its results. An operand that a result starts as has that result's slice.
+        arguments: Vec<Slice>,
         label: String,
     },
     /// The slices have one size and do not overlap.
@@ -214,7 +240,7 @@ impl Schedule {
     pub fn reads_device_index(&self) -> bool {
         self.any(|step| {
             let read = match step {
-                Step::Launch { arguments, .. } => arguments.as_slice(),
+                Step::Launch { arguments, .. } | Step::Call { arguments, .. } => arguments.as_slice(),
                 Step::Copy { from, .. } | Step::Transfer { from, .. } => from_ref(from),
                 Step::Send { from, .. } | Step::Exchange { from, .. } => from_ref(from),
                 Step::While { predicate: slice, .. } | Step::Case { index: slice, .. } => from_ref(slice),
@@ -226,13 +252,12 @@ impl Schedule {
 
     /// Whether any step, however deeply nested, passes the test.
     pub fn any(&self, test: impl Fn(&Step) -> bool) -> bool {
-        let mut lists = vec![self.steps.as_slice()];
-        while let Some(steps) = lists.pop() {
-            if steps.iter().any(&test) {
-                return true;
-            }
-            lists.extend(steps.iter().flat_map(Step::nested));
-        }
-        false
+        self.all_steps().any(test)
+    }
+
+    /// The steps of every list, in no particular order.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        let mut pending = Vec::from_iter(&self.steps);
+        std::iter::from_fn(move || pending.pop().inspect(|step| pending.extend(step.nested().flatten())))
     }
 }

@@ -61,6 +61,10 @@ impl Schedule {
                 write!(f, "({})", Vec::from_iter(arguments.iter().map(Slice::to_string)).join(", "))?;
                 if label.is_empty() { Ok(()) } else { write!(f, "  // {}", label.escape_debug()) }
             }
+            Step::Call { call, arguments, .. } => {
+                let target = self.calls.get(*call as usize).map_or("", |call| &call.callee.target);
+                write!(f, "call {target:?}({})", Vec::from_iter(arguments.iter().map(Slice::to_string)).join(", "))
+            }
             Step::Copy { from, to } => write!(f, "copy {from} -> {to}"),
             Step::Transfer { from, to, sweep, ticket } => {
                 if let Some(ticket) = ticket {

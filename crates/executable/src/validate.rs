@@ -18,8 +18,8 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use target::TargetId;
 
 use crate::{
-    ALIGNMENT, Array, Base, Error, Exchange, ExchangeKernels, Executable, MAX_PEERS, Schedule, Signature, Slice, Step,
-    Variant,
+    ALIGNMENT, Array, Base, Error, Exchange, ExchangeKernels, Executable, MAX_PEERS, MemoryKind, Schedule, Signature,
+    Slice, Step, Variant,
 };
 
 /// How deeply loops and branches may nest: as deeply as in any program that is read, and in the loops that its ops become.
@@ -116,7 +116,7 @@ fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
     require!(schedule.kernels.is_empty() || !code_object.is_empty(), "the code object is missing");
     // Anything but an ELF file is for HIP to refuse.
     if code_object.starts_with(&object::elf::ELFMAG) {
-        require!(is_whole_elf(code_object).is_some(), "the code object is malformed");
+        require!(is_whole_elf(code_object), "the code object is malformed");
     }
     for kernel in &schedule.kernels {
         require!(!kernel.symbol.contains('\0'), "{:?} is not a symbol", kernel.symbol);
@@ -126,7 +126,12 @@ fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
     Steps { signature, schedule, aliased }.check(&schedule.steps, None, 0, &mut HashSet::new())
 }
 
-fn is_whole_elf(image: &[u8]) -> Option<()> {
+/// Whether all that the headers point to lies within the image, whose length HIP is never told.
+pub fn is_whole_elf(image: &[u8]) -> bool {
+    read_elf(image).is_some()
+}
+
+fn read_elf(image: &[u8]) -> Option<()> {
     let header = FileHeader64::<LittleEndian>::parse(image).ok()?;
     for segment in header.program_headers(LittleEndian, image).ok()? {
         segment.data(LittleEndian, image).ok()?;
@@ -184,6 +189,7 @@ impl Steps<'_> {
                 require!(arguments.len() <= MAX_ARGUMENTS, "{label} has {} arguments", arguments.len());
                 arguments.iter().try_for_each(|slice| self.readable(slice))
             }
+            Step::Call { call, arguments, label } => self.check_call(*call, arguments, label),
             Step::Copy { from, to } => {
                 require!(from.size == to.size, "a copy has the sizes {} and {}", from.size, to.size);
                 self.movable(from, to)
@@ -217,6 +223,17 @@ impl Steps<'_> {
                 self.check_exchange_kernels(exchange, kernels, from, to)
             }
         }
+    }
+
+    fn check_call(&self, call: u32, arguments: &[Slice], label: &str) -> Verdict {
+        let call = self.schedule.calls.get(call as usize).ok_or_else(|| format!("{label} has no call"))?;
+        require!(arguments.len() == call.buffers().count(), "{label} has {} buffers", arguments.len());
+        for (number, (slice, ty)) in arguments.iter().zip(call.buffers()).enumerate() {
+            let bytes = checked_bytes(&Array::new(ty.clone(), MemoryKind::Device), 1)?;
+            require!(slice.size == bytes, "{label} has {} bytes for {ty}", slice.size);
+            if number < call.operands.len() { self.readable(slice)? } else { self.writable(slice)? }
+        }
+        Ok(())
     }
 
     fn check_exchange(&self, exchange: &Exchange, from: u64, to: u64) -> Verdict {

@@ -100,7 +100,9 @@ impl Writer {
                 let regions = list(node.op.regions().into_iter().map(|region| self.region(region, &captured)));
                 (name, attributes, if regions.is_empty() { regions } else { format!(" ({regions})") })
             }
-            Form::CustomCall(name, config) => ("custom_call", self.custom_call(&node.op, name, &config), String::new()),
+            Form::CustomCall(name, config) => {
+                ("custom_call", self.custom_call(&node.op, &name, &config), String::new())
+            }
         };
         let results = self.define_all(graph, &node.results);
         if !results.is_empty() {
@@ -120,9 +122,10 @@ impl Writer {
             self.functions.push(function);
             name
         });
+        let target = spelling::quoted(target);
         let (called, effects) = (list(called), op.has_effects());
         format!(
-            "call_target_name = \"{target}\", backend_config = \"{config}\", called_computations = [{called}], \
+            "call_target_name = {target}, backend_config = \"{config}\", called_computations = [{called}], \
              has_side_effect = {effects}"
         )
     }

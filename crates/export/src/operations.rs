@@ -11,13 +11,13 @@ pub enum Form {
     /// A name and attributes.
     Operation(&'static str, String),
     /// A target and its configuration.
-    CustomCall(&'static str, String),
+    CustomCall(String, String),
 }
 
 pub fn describe(graph: &Graph, node: &Node) -> Form {
     let shape = |values: &[ir::Value], number: usize| values.get(number).map_or(&[][..], |&value| graph.shape(value));
     let (input, output) = (shape(&node.operands, 0), shape(&node.results, 0));
-    let (name, custom) = (node.op.name(), |config| Form::CustomCall(node.op.name(), config));
+    let (name, custom) = (node.op.name(), |config| Form::CustomCall(node.op.name().into(), config));
     let attributes = match &node.op {
         Op::Constant(literal) => format!("value = {}", constant(literal)),
         Op::Iota { dim } => format!("iota_dimension = {dim}"),
@@ -54,7 +54,8 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
         }
         Op::Scan { dim, reverse, .. } => return custom(format!("dimension={dim},reverse={reverse}")),
         Op::Sort { dim, stable, .. } => format!("dimension = {dim}, is_stable = {stable}"),
-        Op::TopK => return Form::CustomCall("TopK", String::new()),
+        Op::TopK => return Form::CustomCall("TopK".into(), String::new()),
+        Op::CustomCall(call) => return Form::CustomCall(call.callee.target.clone(), String::new()),
         Op::Dot(dims) => {
             let fields = lists([
                 ("lhs_batching_dimensions", &dims.lhs_batch),
@@ -232,11 +233,11 @@ fn collective(Collective { kind, groups, members }: &Collective) -> Form {
             "all_to_all"
         }
         CollectiveKind::RaggedAllToAll => {
-            return Form::CustomCall("ragged-all-to-all", format!("replica_groups={groups:?}"));
+            return Form::CustomCall("ragged-all-to-all".into(), format!("replica_groups={groups:?}"));
         }
         CollectiveKind::Broadcast => "collective_broadcast",
         CollectiveKind::Permute if repeats_a_source(groups) => {
-            return Form::CustomCall("collective-permute", format!("source_target_pairs={groups:?}"));
+            return Form::CustomCall("collective-permute".into(), format!("source_target_pairs={groups:?}"));
         }
         CollectiveKind::Permute => "collective_permute",
     };

@@ -78,6 +78,22 @@ impl Device {
         Ok(Scope { device: self, previous, outer, thread: PhantomData })
     }
 
+    /// Runs another library's code with this as the thread's current device, and with no error left from earlier calls.
+    /// No scope may be open.
+    pub fn lend<T>(self, work: impl FnOnce() -> T) -> Result<T> {
+        let mut previous = 0;
+        // SAFETY: the only pointer is to a live integer.
+        unsafe {
+            call!(self.library, hipGetDevice(&mut previous))?;
+            call!(self.library, hipSetDevice(self.ordinal))?;
+            (self.library.functions.hipGetLastError)();
+        }
+        let outcome = work();
+        // SAFETY: the call takes no pointers.
+        release(|| unsafe { call!(self.library, hipSetDevice(previous)) });
+        Ok(outcome)
+    }
+
     /// The bytes that no process has allocated.
     pub fn free_bytes(self) -> Result<u64> {
         let _scope = self.enter()?;

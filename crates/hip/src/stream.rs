@@ -48,16 +48,29 @@ impl Stream {
     /// Launches `grid` workgroups of `threads` threads, of a kernel whose parameters are these pointers.
     #[inline]
     pub fn launch(&self, function: Function, grid: [u32; 3], threads: u32, arguments: &mut [Address]) -> Result<()> {
+        self.launch_with_lds(function, grid, threads, 0, arguments)
+    }
+
+    /// The same, with dynamic LDS, for a kernel whose parameters are each the first bytes of one of these words.
+    #[inline]
+    pub fn launch_with_lds<Word>(
+        &self,
+        function: Function,
+        [x, y, z]: [u32; 3],
+        threads: u32,
+        lds_bytes: u32,
+        arguments: &mut [Word],
+    ) -> Result<()> {
         let _scope = self.device.enter()?;
         let mut parameters: SmallVec<[sys::Handle; 32]> =
             arguments.iter_mut().map(|a| ptr::from_mut(a).cast()).collect();
-        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
-        let [x, y, z] = grid;
-        // SAFETY: each parameter points at a live address, which HIP copies before it returns.
+        let parameters = parameters.as_mut_ptr();
+        let extra = ptr::null_mut();
+        // SAFETY: each parameter points at a live word, which HIP copies before it returns.
         unsafe {
             call!(
                 self.device.library,
-                hipModuleLaunchKernel(function.0, x, y, z, threads, 1, 1, 0, self.handle, parameters, extra)
+                hipModuleLaunchKernel(function.0, x, y, z, threads, 1, 1, lds_bytes, self.handle, parameters, extra)
             )
         }
     }

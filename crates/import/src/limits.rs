@@ -30,6 +30,8 @@ pub(crate) const DEVICES: Limit = Limit { what: "devices", max: ir::MAX_DEVICES 
 pub(crate) const OPEN_SENDS: Limit = Limit { what: "sends that wait for their `recv`", max: 1 << 12 };
 pub(crate) const NAMED_AXES: Limit = Limit { what: "the axes of all meshes", max: 1 << 10 };
 pub(crate) const LIST_LENGTH: Limit = Limit { what: "the length of a list of integers", max: 1 << 17 };
+pub(crate) const CALL_ATTRIBUTE_DEPTH: Limit = Limit { what: "the nesting of a custom call's attributes", max: 32 };
+pub(crate) const CALL_ATTRIBUTE_BYTES: Limit = Limit { what: "the bytes of custom calls' attributes", max: 1 << 30 };
 
 /// The longest name or file name that a location keeps, in characters.
 pub(crate) const LOCATION_LENGTH: usize = 1024;

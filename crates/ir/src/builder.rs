@@ -49,9 +49,8 @@ impl Builder {
         let types = result_types(&op, &operand_types, types, &self.location)?;
         drop(operand_types);
         let Self { graph, known, location, .. } = self;
-        // Comparing loops and branches would cost as much as their size at each level of nesting.
-        let shareable = !op.takes_tokens() && !matches!(op, Op::Exchange(_) | Op::Transfer(_) | Op::Access(_));
-        let twins = shareable.then(|| known.entry(FxBuildHasher.hash_one((&op, operands, &types))).or_default());
+        let twins =
+            op.is_shareable().then(|| known.entry(FxBuildHasher.hash_one((&op, operands, &types))).or_default());
         let same = |node: &&Node| {
             node.op == op && *node.operands == *operands && node.results.iter().map(|&v| graph.ty(v)).eq(&types)
         };

@@ -6,6 +6,7 @@
 
 mod attention;
 mod builder;
+mod call;
 mod float;
 mod graph;
 mod grid;
@@ -27,6 +28,7 @@ mod types;
 
 pub use attention::{Attention, AttentionKind};
 pub use builder::*;
+pub use call::*;
 pub use float::*;
 pub use graph::*;
 pub use grid::*;

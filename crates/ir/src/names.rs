@@ -93,6 +93,7 @@ impl Op {
             Op::Convolution(_) => "convolution",
             Op::Fft { .. } => "fft",
             Op::Linalg(op) => op.name(),
+            Op::CustomCall(_) => "custom_call",
             Op::Grid(_) => "pallas_call",
             Op::Access(access) => match access.kind {
                 AccessKind::Load => "load",

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::{Access, Attention, Dims, Graph, Grid, Linalg, Literal, Spmd};
+use crate::{Access, Attention, CustomCall, Dims, Graph, Grid, Linalg, Literal, Spmd};
 
 /// A nested graph. It is closed: all that it reads comes through its parameters.
 pub type Region = Arc<Graph>;
@@ -136,6 +136,7 @@ pub enum Op {
     Grid(Box<Grid>),
     /// Only in the body of a [`Op::Grid`].
     Access(Access),
+    CustomCall(Box<CustomCall>),
     /// `(state)` to `(state, bits)`.
     RngBits(RngAlgorithm),
 

@@ -176,6 +176,7 @@ fn attributes(op: &Op) -> Option<String> {
         }
         Op::Access(crate::Access { memory, kind: crate::AccessKind::Atomic(op) }) => format!("memory={memory} {op:?}"),
         Op::Access(access) => format!("memory={}", access.memory),
+        Op::CustomCall(call) => format!("{:?}", call.callee.target),
         Op::RngBits(algorithm) => format!("{algorithm:?}"),
         Op::Send { channel } | Op::Receive { channel } => format!("channel={channel}"),
         Op::Transfer(transfer) => format!("{transfer:?}"),

@@ -123,12 +123,24 @@ impl Op {
     pub fn takes_tokens(&self) -> bool {
         use Op::*;
         matches!(self, Parameter(_) | While { .. } | Case { .. } | Barrier | AfterAll | Send { .. } | Receive { .. })
+            || matches!(self, CustomCall(_))
             || matches!(self, Spmd(op) if matches!(**op, crate::Spmd::Manual(_)))
+    }
+
+    /// Whether two nodes of this operation on the same operands may become one.
+    pub fn is_shareable(&self) -> bool {
+        match self {
+            Op::CustomCall(call) => !call.has_side_effect,
+            Op::Exchange(_) | Op::Transfer(_) | Op::Access(_) => false,
+            // Comparing loops and branches would cost as much as their size at each level of nesting.
+            other => !other.takes_tokens(),
+        }
     }
 
     /// Whether the operation must run even if nothing reads its results.
     pub fn has_effects(&self) -> bool {
         matches!(self, Op::Send { .. } | Op::Receive { .. } | Op::Sink)
+            || matches!(self, Op::CustomCall(call) if call.has_side_effect)
             || matches!(self, Op::Access(access) if access.kind != crate::AccessKind::Load)
             || self.regions().iter().any(|region| region.nodes().any(|(_, node)| node.op.has_effects()))
     }

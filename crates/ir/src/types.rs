@@ -49,7 +49,27 @@ pub enum DType {
     Token,
 }
 
+#[rustfmt::skip]
+const XLA_NUMBERS: &[(u32, DType)] = {
+    use DType::*;
+    &[
+        (1, Bool), (2, I8), (3, I16), (4, I32), (5, I64), (6, U8), (7, U16), (8, U32), (9, U64), (10, F16), (11, F32),
+        (12, F64), (15, C64), (16, BF16), (17, Token), (18, C128), (19, F8E5M2), (20, F8E4M3FN), (21, I4), (22, U4),
+        (23, F8E4M3B11FNUZ), (24, F8E5M2FNUZ), (25, F8E4M3FNUZ), (26, I2), (27, U2), (28, F8E4M3), (29, F8E3M4),
+        (32, F4E2M1FN), (33, F8E8M0FNU), (35, F6E3M2FN), (36, F6E2M3FN), (37, F8E5M3FNU),
+    ]
+};
+
 impl DType {
+    /// Its number as XLA's `PrimitiveType`.
+    pub fn xla_number(self) -> u32 {
+        XLA_NUMBERS.iter().find(|row| row.1 == self).map_or(0, |row| row.0)
+    }
+
+    pub fn from_xla_number(number: u32) -> Option<Self> {
+        XLA_NUMBERS.iter().find(|row| row.0 == number).map(|row| row.1)
+    }
+
     /// The number of significant bits.
     pub fn bits(self) -> u32 {
         use DType::*;

@@ -68,7 +68,7 @@ fn is_transcendental(op: &Op) -> bool {
 
 fn bytes(steps: &[Step]) -> f64 {
     let of_step = |step: &Step| match step {
-        Step::Launch { arguments, .. } => {
+        Step::Launch { arguments, .. } | Step::Call { arguments, .. } => {
             HashSet::<_>::from_iter(arguments).iter().map(|slice| slice.size).sum::<u64>() as f64
         }
         Step::Copy { from, to } | Step::Transfer { from, to, .. } | Step::Exchange { from, to, .. } => {

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use executable::{Executable, MemoryLimit, Signature, Source, Variant};
+use executable::{Executable, MemoryLimit, Signature, Source, Tiling, Variant};
 use target::{DeviceTarget, Target, TargetId};
 
 pub use autotune::autotune;
@@ -105,6 +105,11 @@ pub fn optimized_text(executable: &Executable) -> Result<String> {
         let module = transform::outline(module, &transform::Devices { replicas, partitions, mixed });
         Ok(export::stablehlo(&module.map_err(compiler::Error::from)?, replicas, partitions))
     })
+}
+
+/// How each `sdy.sharding_group` of a program would be tiled, with the group's number.
+pub fn group_tilings(source: &Source, partitions: u32) -> Result<Vec<(i64, Tiling)>> {
+    on_big_stack(|| Ok(transform::group_tilings(&read(source)?, partitions).map_err(compiler::Error::from)?))
 }
 
 /// Works out from an executable's source what it does not store. The compile has logged all that there is to say.

@@ -25,7 +25,7 @@ pub enum Error {
     Stalled(String),
     #[error("the run was stopped, since all its results were dropped")]
     Abandoned,
-    /// The failure of a frontend's callback, with its own status code.
+    /// The failure of a frontend's callback or a user's handler, with its own status code.
     #[error("{message}")]
     Frontend { code: i32, message: String },
 }
@@ -57,6 +57,18 @@ impl Error {
             Error::OutOfMemory(message) => Error::OutOfMemory(format!("{message}. {more}")),
             other => other,
         }
+    }
+}
+
+impl From<handlers::Error> for Error {
+    fn from(error: handlers::Error) -> Self {
+        Error::Frontend { code: error.code as i32, message: error.to_string() }
+    }
+}
+
+impl From<Error> for handlers::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.code() as u32, &error.to_string())
     }
 }
 

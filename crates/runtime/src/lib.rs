@@ -9,6 +9,7 @@
 
 mod background;
 mod buffer;
+mod calls;
 mod cluster;
 mod contents;
 mod device;

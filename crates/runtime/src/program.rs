@@ -8,6 +8,7 @@ use executable::{ALIGNMENT, Array, Executable, MemoryKind, MemoryLimit, Schedule
 use hip::Address;
 use parking_lot::{Mutex, RwLock};
 
+use crate::calls::{Calls, Sites};
 use crate::error::Bytes;
 use crate::fence::Fence;
 use crate::memory::Allocation;
@@ -32,7 +33,7 @@ pub struct Program {
     late: Mutex<Late>,
 }
 
-/// What has been compiled since the executable was.
+/// What has been made since the executable was compiled.
 #[derive(Default)]
 struct Late {
     /// For targets that it lacks.
@@ -41,6 +42,7 @@ struct Late {
     fitted: Vec<Arc<Variant>>,
     /// The most memory that it is known not to fit.
     too_little: u64,
+    sites: Sites,
 }
 
 /// A variant on a device.
@@ -49,6 +51,7 @@ pub(crate) struct Loaded {
     variant: Origin,
     pub device: Device,
     pub pace: Pace,
+    pub calls: Calls,
     functions: Vec<hip::Function>,
     /// What [`data_of`] gives.
     data: Allocation,
@@ -62,7 +65,7 @@ pub(crate) enum Pace {
     Immediate,
     /// It waits for the device.
     Waiting,
-    /// It serves the frontend's channels, which last only as long as the call.
+    /// It serves the frontend's channels or callbacks, which last only as long as the call.
     CallsBack,
 }
 
@@ -83,7 +86,8 @@ impl Origin {
 
 impl Program {
     /// Loads a valid executable on `devices`. One that it has no code for, or that fails, holds up no other: it is
-    /// skipped with a warning, and tried again when the program is run there.
+    /// skipped with a warning, and tried again when the program is run there. A custom call that has no handler is
+    /// an error at once.
     pub fn load(
         runtime: &Runtime,
         executable: Arc<Executable>,
@@ -98,6 +102,9 @@ impl Program {
             executable,
             late: Mutex::default(),
         };
+        for variant in &program.executable.variants {
+            program.late.lock().sites.instantiate(&variant.schedule.calls)?;
+        }
         for device in devices {
             if device.best_variant(&program.executable.variants).is_none() {
                 tracing::warn!("{}; the device is skipped", program.mismatch(device));
@@ -138,7 +145,8 @@ impl Program {
         if let Some(loaded) = slot.read().clone() {
             return Ok(loaded);
         }
-        let loaded = Arc::new(Loaded::new(&self.executable, self.variant_for(device, &mut late.variants)?, device)?);
+        let variant = self.variant_for(device, &mut late.variants)?;
+        let loaded = Arc::new(Loaded::new(&self.executable, variant, device, &mut late.sites)?);
         Ok(Arc::clone(slot.write().insert(loaded)))
     }
 
@@ -206,7 +214,7 @@ impl Program {
                 return Ok(None);
             };
             late.fitted = vec![Arc::clone(&variant)];
-            let smaller = Arc::new(Loaded::new(&self.executable, Origin::Late(variant), device)?);
+            let smaller = Arc::new(Loaded::new(&self.executable, Origin::Late(variant), device, &mut late.sites)?);
             Ok(Some(Arc::clone(self.slot(device)?.write().insert(smaller))))
         };
         attempt().unwrap_or_else(|why: Error| {
@@ -246,7 +254,7 @@ impl Pace {
 }
 
 impl Loaded {
-    fn new(executable: &Arc<Executable>, variant: Origin, device: &Device) -> Result<Self> {
+    fn new(executable: &Arc<Executable>, variant: Origin, device: &Device, sites: &mut Sites) -> Result<Self> {
         let Variant { code_object, schedule, .. } = variant.get(executable);
         let module = (!code_object.is_empty()).then(|| hip::Module::load(device.hip(), code_object.clone()));
         let module = module.transpose()?;
@@ -260,9 +268,10 @@ impl Loaded {
         let bytes = data_of(schedule, executable.signature.devices());
         let data = device.allocate(MemoryKind::Device, bytes.len() as u64)?;
         let uploaded = Mutex::new(upload_bytes(device, data.address(), &bytes)?);
-        let pace = Pace::of(schedule);
+        let calls = Calls::load(schedule, sites, device)?;
+        let pace = if calls.calls_frontend() { Pace::CallsBack } else { Pace::of(schedule) };
         let executable = Arc::clone(executable);
-        Ok(Self { executable, variant, device: device.clone(), pace, functions, data, uploaded, module })
+        Ok(Self { executable, variant, device: device.clone(), pace, calls, functions, data, uploaded, module })
     }
 
     /// The upload of the constants. A fault of other work fails it too if it is pending, and then it is repeated.

@@ -28,8 +28,7 @@ pub fn time(runtime: &Runtime, device: &Device, executables: Vec<Executable>) ->
         let start = Instant::now();
         let mut last = None;
         for _ in 0..count {
-            let outcomes =
-                program.run(&[Share { device, arguments: &arguments }], &RunOptions { kept: &[], host: None })?;
+            let outcomes = program.run(&[Share { device, arguments: &arguments }], &RunOptions::default())?;
             last = outcomes.into_iter().next().map(|outcome| outcome.done);
         }
         last.map_or(Ok(()), |done| done.wait())?;

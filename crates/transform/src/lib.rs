@@ -14,6 +14,7 @@ mod sweep;
 mod tests;
 
 use ir::{Graph, MAX_DEVICES, Module, Op, Tiling};
+pub use partition::group_tilings;
 pub use simplify::simplify;
 
 type Result<T> = std::result::Result<T, Error>;
@@ -47,6 +48,13 @@ impl Devices {
     fn count(&self) -> usize {
         self.replicas as usize * self.partitions as usize
     }
+
+    fn check(&self) -> Result<()> {
+        if !(1..=MAX_DEVICES).contains(&(self.count() as u64)) {
+            return Err(Error::Invalid(format!("a program runs on 1 to {MAX_DEVICES} devices, not {}", self.count())));
+        }
+        Ok(())
+    }
 }
 
 /// How each parameter and result is spread over the partitions; `None` in a program of one partition.
@@ -77,9 +85,7 @@ pub fn outline(module: Module, devices: &Devices) -> Result<Module> {
 
 /// Partitions a program, and keeps its devices in step.
 fn distribute(mut module: Module, devices: &Devices) -> Result<(Module, Tilings)> {
-    if !(1..=MAX_DEVICES).contains(&(devices.count() as u64)) {
-        return Err(Error::Invalid(format!("a program runs on 1 to {MAX_DEVICES} devices, not {}", devices.count())));
-    }
+    devices.check()?;
     let tilings = match devices.partitions {
         1 => Tilings {
             parameters: vec![None; module.main.parameters().len()],

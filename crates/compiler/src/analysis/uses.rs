@@ -64,8 +64,9 @@ impl Users {
     }
 }
 
-/// Whether devices or the host meet in a node, so that all such nodes have to stay in their order.
+/// Whether devices or the host meet in a node, or it has a side effect, so that all such nodes have to stay in their order.
 pub fn is_ordered(node: &Node) -> bool {
     matches!(node.op, Op::Exchange(_) | Op::Send { .. } | Op::Receive { .. })
+        || matches!(&node.op, Op::CustomCall(call) if call.has_side_effect)
         || node.op.regions().iter().any(|region| region.nodes().any(|(_, inner)| is_ordered(inner)))
 }

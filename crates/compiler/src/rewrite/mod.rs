@@ -65,6 +65,10 @@ fn replacement(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Valu
             .or_else(|| storage::batch_innermost(x, node, permutation, operands[0]))
             .map(single),
         Op::Linalg(op) => linalg::rewrite(x, node, op, operands),
+        Op::CustomCall(ref call) => {
+            let old = x.old;
+            packing::call_on_bytes(x, old, node, call, operands)
+        }
         _ => None,
     }
 }

@@ -1,8 +1,9 @@
-//! Keeps arrays of 4-bit elements two to a byte where they pass into and out of a program, its loops and its branches.
+//! Keeps arrays of 4-bit elements two to a byte where they pass into and out of a program, its loops, its branches
+//! and its custom calls.
 //!
 //! Such a parameter becomes bytes and their unpacking, which fuses into its readers.
 
-use ir::{Builder, DType, Graph, Node, Op, Region, TensorType, Value, Values};
+use ir::{BufferView, Builder, CustomCall, DType, Graph, Node, Op, Region, TensorType, Value, Values};
 
 use crate::analysis::unshaped;
 use crate::error::Error;
@@ -126,6 +127,29 @@ fn through_regions(b: &mut Builder, graph: &Graph, node: &Node, operands: &[Valu
     let operands = stored(b, operands, &packed);
     b.location = node.location.clone();
     let values = b.emit_many(op, &operands, &types_of(graph, &node.results, &results));
+    Some(values.iter().zip(&node.results).map(|(&own, &old)| unpacked(b, own, graph.ty(old))).collect())
+}
+
+/// A custom call that takes and gives bytes for its arrays of 4-bit elements, if it has any.
+pub(super) fn call_on_bytes(
+    b: &mut Builder,
+    graph: &Graph,
+    node: &Node,
+    call: &CustomCall,
+    operands: &[Value],
+) -> Option<Values> {
+    let arrays = [&node.operands[..], &node.results].concat();
+    let packed = Vec::from_iter(arrays.iter().map(|&array| graph.dtype(array).bits() == 4));
+    if !packed.contains(&true) {
+        return None;
+    }
+    let mut call = call.clone();
+    for ((view, &array), _) in call.buffers.iter_mut().zip(&arrays).zip(&packed).filter(|(_, is_packed)| **is_packed) {
+        *view = BufferView::Packed(view.buffer_type(graph.ty(array)));
+    }
+    let types = types_of(graph, &node.results, &packed[operands.len()..]);
+    let operands = stored(b, operands, &packed);
+    let values = b.emit_many(Op::CustomCall(call.into()), &operands, &types);
     Some(values.iter().zip(&node.results).map(|(&own, &old)| unpacked(b, own, graph.ty(old))).collect())
 }
 

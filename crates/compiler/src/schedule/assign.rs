@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::liveness::Liveness;
 use super::pack::{Block, Shelter, pack};
-use crate::command::{ArrayId, Command, Launch, Storage, Tier};
+use crate::command::{ArrayId, Call, Command, LINE_BYTES, Launch, Storage, Tier};
 use crate::error::Error;
 
 /// Smaller arrays are not worth a kernel that has to allow for an output on top of its input.
@@ -156,7 +156,13 @@ impl Classes<'_> {
             (self.storage[id].tier == Tier::Device).then_some((result.base, Shelter { bytes: result.size, busy }))
         };
         let (results, shelters): (Vec<_>, Vec<_>) = self.classes.iter().filter_map(shelter).unzip();
-        let blocks = lives.iter().map(|(id, steps)| Block { bytes: self.storage[*id].bytes, steps: steps.clone() });
+        let called =
+            self.steps.iter().filter_map(|step| if let Command::Call(call) = step { Some(call) } else { None });
+        let called: FxHashSet<_> = called.flat_map(Call::arrays).map(|id| self.class_of[id]).collect();
+        let blocks = lives.iter().map(|(id, steps)| {
+            let least = if called.contains(id) { LINE_BYTES } else { 0 };
+            Block { bytes: self.storage[*id].bytes.max(least), steps: steps.clone() }
+        });
         let packing = pack(&Vec::from_iter(blocks), &shelters)?;
         for (&(id, _), (shelter, offset)) in lives.iter().zip(packing.places) {
             let base = shelter.map_or(base, |number| results[number]);

@@ -7,13 +7,13 @@ use std::cell::OnceCell;
 
 use cranelift_entity::SecondaryMap;
 use executable::Base;
-use ir::{DType, Graph, Literal, MemoryKind, Node, NodeId, Op, TensorType, Value};
+use ir::{CustomCall, DType, Graph, Literal, MemoryKind, Node, NodeId, Op, TensorType, Value};
 use rustc_hash::FxHashSet;
 use target::Target;
 
 use super::exchange;
 use crate::analysis::{Counter, ScatterCombiner, Users, overwritten_carries, unshaped};
-use crate::command::{Array, Arrays, Command, Tier, Transfer, Window};
+use crate::command::{Array, Arrays, Call, Command, Tier, Transfer, Window};
 use crate::cost::fusion::SMALL_ARRAY;
 use crate::emit::{self, EmitContext};
 use crate::fuse::{Fusion, FusionKind, OperandUse};
@@ -93,6 +93,7 @@ impl<'a> Lowering<'a> {
                     // The array is made when a loop asks for it, which may not need it filled.
                     Op::Transfer(_) if self.is_only_carried(node) => {}
                     Op::Transfer(transfer) => self.transfer(node, transfer),
+                    Op::CustomCall(ref call) => self.custom_call(node, call),
                     _ => self.meeting(node),
                 },
             }
@@ -308,6 +309,36 @@ impl<'a> Lowering<'a> {
             }
         };
         self.stored[result] = Some(array);
+    }
+
+    fn custom_call(&mut self, node: &Node, call: &CustomCall) {
+        let mut operands = Vec::new();
+        for (number, &operand) in node.operands.iter().enumerate() {
+            let mut array = self.array(operand);
+            if call.aliases.contains(&Some(number)) || !self.arrays.suits_custom_call(array.id) {
+                let own = self.temporary_in(Tier::Device, operand);
+                self.copy(array, own);
+                array = own;
+            }
+            operands.push(array.id);
+        }
+        let result = |(&value, alias): (&Value, &Option<usize>)| {
+            let ty = self.graph.ty(value);
+            let aliased = |operand: usize| Array { id: operands[operand], dtype: ty.dtype, length: ty.elements() };
+            alias.map_or_else(|| self.temporary_in(Tier::Device, value), aliased)
+        };
+        let results = Vec::from_iter(node.results.iter().zip(&call.aliases).map(result));
+        self.set_results(node, &results);
+        let arrays = node.operands.iter().chain(&node.results).zip(&call.buffers);
+        let mut types = Vec::from_iter(arrays.map(|(&array, view)| view.buffer_type(self.graph.ty(array))));
+        let result_types = types.split_off(operands.len());
+        self.commands.push(Command::Call(Call {
+            site: executable::Call { callee: call.callee.clone(), operands: types, results: result_types }.into(),
+            operands,
+            results: results.iter().map(|result| result.id).collect(),
+            has_side_effect: call.has_side_effect,
+            label: node.location.name.as_deref().unwrap_or(&call.callee.target).into(),
+        }));
     }
 
     /// A node in which devices or the host meet, or one that only orders others.

@@ -11,7 +11,7 @@ use target::Target;
 
 use super::Lowered;
 use super::assign::Places;
-use crate::command::{ArrayId, Collective, Command, Launch, MAX_ARGUMENTS, Part, Transfer};
+use crate::command::{ArrayId, Call, Collective, Command, Launch, MAX_ARGUMENTS, Part, Transfer};
 use crate::error::Error;
 
 const POINTER_BYTES: u64 = 8;
@@ -26,6 +26,7 @@ struct Linker<'a> {
     printed: FxHashMap<Identity, (u32, Vec<usize>)>,
     /// By their text, in which kernels that were written differently may still agree.
     numbers: FxHashMap<String, u32>,
+    sites: FxHashMap<*const executable::Call, u32>,
     lowered: Lowered,
 }
 
@@ -38,6 +39,7 @@ pub fn link(commands: &[Command], places: &Places, constants: Vec<u8>, target: &
         dialect: print::dialect(target),
         printed: FxHashMap::default(),
         numbers: FxHashMap::default(),
+        sites: FxHashMap::default(),
         lowered: Lowered { schedule, kernels: Vec::new(), fits: true, kernel_ir: Vec::new() },
     };
     linker.lowered.schedule.steps = linker.steps(commands)?;
@@ -56,6 +58,7 @@ impl Linker<'_> {
         for command in commands {
             match command {
                 Command::Launch(launch) => self.launch(launch, &mut steps)?,
+                Command::Call(call) => steps.push(self.call(call)),
                 Command::Copy { from, to } if self.place(from) == self.place(to) => {}
                 Command::Copy { from, to } => steps.push(Step::Copy { from: self.place(from), to: self.place(to) }),
                 Command::Transfer { transfer, ticket } => steps.push(self.transfer(transfer, *ticket)),
@@ -99,6 +102,16 @@ impl Linker<'_> {
             }
         }
         Ok(steps)
+    }
+
+    fn call(&mut self, call: &Call) -> Step {
+        let calls = &mut self.lowered.schedule.calls;
+        let number = *self.sites.entry(Rc::as_ptr(&call.site)).or_insert_with(|| {
+            calls.push(executable::Call::clone(&call.site));
+            calls.len() as u32 - 1
+        });
+        let arguments = call.arrays().map(|id| self.place(&id)).collect();
+        Step::Call { call: number, arguments, label: call.label.clone() }
     }
 
     fn transfer(&self, Transfer { from, to, window }: &Transfer, ticket: Option<u32>) -> Step {

@@ -104,8 +104,6 @@ impl Dependences {
     }
 
     fn link(&mut self, commands: &[Command], footprints: &[Vec<(ArrayId, bool)>]) {
-        let meets =
-            |it: &Command| matches!(it, Command::Exchange { .. } | Command::Send { .. } | Command::Receive { .. });
         let mut last_meeting = None;
         // For each array, its last writer and its readers since.
         let mut hazards = FxHashMap::<ArrayId, (Option<usize>, Vec<usize>)>::default();
@@ -123,7 +121,7 @@ impl Dependences {
                 }
                 self.usages.entry(id).or_default().commands.extend((!is_barrier).then_some((number, is_written)));
             }
-            if any(std::slice::from_ref(command), &meets) {
+            if any(std::slice::from_ref(command), &Command::is_ordered) {
                 earlier.extend(last_meeting.replace(number));
             }
             earlier.sort_unstable();

@@ -213,7 +213,8 @@ impl<'a> List<'a> {
     fn try_to_pass(&mut self, number: usize, own: &[(ArrayId, bool)]) -> bool {
         let is_passable = match &self.commands[number] {
             Command::Exchange { .. } => true,
-            Command::Send { .. } | Command::Receive { .. } | Command::Done { .. } => false,
+            // A handler may have collectives of its own.
+            Command::Call(_) | Command::Send { .. } | Command::Receive { .. } | Command::Done { .. } => false,
             other => !has_exchange(std::slice::from_ref(other)),
         };
         let is_dead = |id: &ArrayId| self.lives.get(id).is_some_and(|life| !life.contains(&number));

@@ -4,12 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use executable::ALIGNMENT;
-
+use crate::command::alignment;
 use crate::error::Error;
 
-/// Arrays of at least this size start at a multiple of it, so that no access straddles more cache lines than it must.
-const LINE_BYTES: u64 = 256;
 const MAX_BYTES: u64 = 1 << 60;
 /// Each of the largest blocks is compared with all the others, and with the largest shelters. These bound the time.
 const MIN_LARGE_BYTES: u64 = 128 << 10;
@@ -23,7 +20,7 @@ pub struct Block {
 
 impl Block {
     fn alignment(&self) -> u64 {
-        if self.bytes >= LINE_BYTES { LINE_BYTES } else { ALIGNMENT }
+        alignment(self.bytes)
     }
 
     fn padded(&self) -> u64 {

@@ -186,10 +186,11 @@ fn copied_bytes(commands: &[Command], places: &Places) -> f64 {
 fn atomic_arrays(commands: &[Command]) -> Vec<ArrayId> {
     let mut found = Vec::new();
     for command in commands {
-        command.walk(&mut |inner| {
-            if let Command::Launch(launch) = inner {
-                found.extend(launch.parts.iter().flat_map(|part| part.atomic_arguments()));
-            }
+        command.walk(&mut |inner| match inner {
+            Command::Launch(launch) => found.extend(launch.parts.iter().flat_map(|part| part.atomic_arguments())),
+            // Its kernels are not known.
+            Command::Call(call) => found.extend(call.arrays()),
+            _ => {}
         });
     }
     found

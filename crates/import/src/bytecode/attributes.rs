@@ -8,7 +8,7 @@ use super::cursor::{Cursor, entry};
 use super::tables::{Dialect, Entry, Tables};
 use crate::error::{Result, invalid};
 use crate::limits::{self, Nested};
-use crate::syntax::{Attribute, AxisName, Mesh, NamedSharding, Type, integer, location};
+use crate::syntax::{Attribute, AxisName, Mesh, NamedSharding, Type, location};
 
 fn enumerator(input: &mut Cursor, names: &[&str]) -> Result<Attribute> {
     entry(names, input.unsigned()?, "enumerator").map(|name| Attribute::text(name))
@@ -47,7 +47,7 @@ impl Tables<'_> {
                     input.list(|input| Ok((self.attribute(input)?.as_text()?.clone(), self.attribute(input)?)))?;
                 Attribute::Dictionary(entries.into_iter().collect())
             }
-            (Builtin, 2 | 3) | (Vhlo, 14) => Attribute::Text(self.string(input)?),
+            (Builtin, 2 | 3) | (Vhlo, 14) => self.string_attribute(input)?.clone(),
             (Builtin, 4) => self.attribute(input)?,
             (Builtin, 6) | (Vhlo, 17) => Attribute::Type(self.ty(input)?),
             (Builtin, 7) => Attribute::Int(1),
@@ -66,10 +66,16 @@ impl Tables<'_> {
             }
             (Builtin, 18) | (Vhlo, 15) => Attribute::dense(&self.ty(input)?, input.blob()?.rest())?,
 
-            (Vhlo, 2) => Attribute::Int((input.unsigned()? != 0).into()),
+            (Vhlo, 2) => Attribute::Number(DType::Bool, (input.unsigned()? != 0).into()),
             (Vhlo, 3) => enumerator(input, &["EQ", "NE", "GE", "GT", "LE", "LT"])?,
             (Vhlo, 4) => enumerator(input, &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"])?,
+            (Vhlo, 5) => Attribute::Int(input.unsigned()? as i64),
             (Vhlo, 7) => enumerator(input, &["FFT", "IFFT", "RFFT", "IRFFT"])?,
+            (Vhlo, 10) => {
+                let output = input.list(Cursor::signed)?;
+                let operand = input.signed()?;
+                Attribute::alias(output, operand, input.list(Cursor::signed)?)
+            }
             (Vhlo, 11) => enumerator(input, &["DEFAULT", "HIGH", "HIGHEST"])?,
             (Vhlo, 12) => enumerator(input, &["DEFAULT", "THREE_FRY", "PHILOX"])?,
             (Vhlo, 13) => enumerator(input, &["INVALID", "UNIFORM", "NORMAL"])?,
@@ -104,12 +110,7 @@ impl Tables<'_> {
     fn number(&mut self, input: &mut Cursor) -> Result<Attribute> {
         let Type::Element(dtype) = self.ty(input)? else { return Ok(Attribute::Opaque) };
         let bits = if dtype.bits() <= 8 { input.byte()?.into() } else { input.signed()? as u64 };
-        Ok(match dtype {
-            DType::F32 => Attribute::Float(f32::from_bits(bits as u32).into()),
-            DType::F64 => Attribute::Float(f64::from_bits(bits)),
-            _ if dtype.is_integer() || dtype == DType::Bool => Attribute::Int(integer(dtype, bits)),
-            _ => Attribute::Opaque,
-        })
+        Ok(if dtype.is_complex() { Attribute::Opaque } else { Attribute::Number(dtype, bits) })
     }
 
     /// Code 15 adds unreduced axes to code 6, and code 17 adds how they are to be reduced.

@@ -31,7 +31,7 @@ pub(super) struct Entry<'a, T> {
 
 #[derive(Default)]
 pub(super) struct Tables<'a> {
-    strings: Vec<Rc<str>>,
+    strings: Vec<Attribute>,
     pub operations: Vec<Rc<Schema>>,
     pub properties: Vec<Cursor<'a>>,
     pub resources: Vec<Cursor<'a>>,
@@ -70,13 +70,13 @@ impl<'a> Tables<'a> {
             if has_version {
                 input.section()?;
             }
-            entry(&self.strings, name, "string").cloned()
+            entry(&self.strings, name, "string")?.as_text().cloned()
         })?;
         input.unsigned()?;
         while !input.is_empty() {
             let dialect = entry(&names, input.unsigned()?, "dialect")?;
-            let group =
-                input.list(|input| Schema::new(dialect, entry(&self.strings, input.flagged()?.0, "string")?))?;
+            let group = input
+                .list(|input| Schema::new(dialect, entry(&self.strings, input.flagged()?.0, "string")?.as_text()?))?;
             self.operations.extend(group.into_iter().map(Rc::new));
         }
         let known = |name: &Rc<str>| match &**name {
@@ -110,7 +110,11 @@ impl<'a> Tables<'a> {
     }
 
     pub fn string(&self, input: &mut Cursor) -> Result<Rc<str>> {
-        entry(&self.strings, input.unsigned()?, "string").cloned()
+        self.string_attribute(input)?.as_text().cloned()
+    }
+
+    pub fn string_attribute(&self, input: &mut Cursor) -> Result<&Attribute> {
+        entry(&self.strings, input.unsigned()?, "string")
     }
 
     pub fn attribute(&mut self, input: &mut Cursor) -> Result<Attribute> {
@@ -151,11 +155,11 @@ impl<'a> Tables<'a> {
     }
 }
 
-fn read_strings(mut input: Cursor) -> Result<Vec<Rc<str>>> {
+fn read_strings(mut input: Cursor) -> Result<Vec<Attribute>> {
     let lengths = input.list(Cursor::unsigned)?;
     let string = |length| {
         let (_nul, text) = input.take(length)?.rest().split_last().unwrap_or((&0, &[]));
-        Ok(String::from_utf8_lossy(text).into())
+        Ok(Attribute::string(text))
     };
     lengths.into_iter().rev().map(string).collect()
 }

@@ -149,18 +149,12 @@ impl Instruction {
                 vec![("rng_algorithm", enumerator(self.rng_algorithm, &["DEFAULT", "THREE_FRY", "PHILOX"]))]
             }
             "batch-norm-inference" | "batch-norm-training" | "batch-norm-grad" => {
-                vec![("epsilon", Attribute::Float(self.epsilon.into())), ("feature_index", Int(self.feature_index))]
-            }
-            "custom-call" => {
-                let payload = self.backend_config_payload.as_ref();
-                let config = payload
-                    .map(|payload| payload.id.and_then(|id| payloads.get(id as usize)).unwrap_or(&payload.value));
-                let config = String::from_utf8_lossy(config.unwrap_or(&self.backend_config));
                 vec![
-                    ("call_target_name", Attribute::text(&self.custom_call_target)),
-                    ("backend_config", Attribute::text(&config)),
+                    ("epsilon", Attribute::Number(ir::DType::F32, self.epsilon.to_bits().into())),
+                    ("feature_index", Int(self.feature_index)),
                 ]
             }
+            "custom-call" => self.custom_call(payloads)?,
             "send" | "recv" => {
                 vec![("channel_id", Int(self.channel_id)), ("is_host_transfer", flag(self.is_host_transfer))]
             }

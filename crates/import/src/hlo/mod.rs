@@ -1,6 +1,7 @@
 //! Reads XLA's `HloModuleProto`. Each computation becomes a function, and a region calls the one that it stands for.
 
 mod attributes;
+mod custom_call;
 mod proto;
 mod values;
 

@@ -68,17 +68,22 @@ messages! {
         49 replica_groups: Vec<Group> = message repeated,
         50 feature_group_count: i64 = int64,
         52 pairs: Vec<Pair> = message repeated,
+        56 constrains_layout: bool = bool,
+        57 operand_shapes: Vec<Shape> = message repeated,
         58 batch_group_count: i64 = int64,
         51 precision: Option<Precision> = message optional,
         59 triangular_solve: Option<TriangularSolve> = message optional,
         60 is_stable: bool = bool,
         62 cholesky: Option<Cholesky> = message optional,
         63 comparison_direction: String = string,
+        65 has_side_effect: bool = bool,
         68 frontend_attributes: Option<FrontendAttributes> = message optional,
         69 unique_indices: bool = bool,
         70 rng_algorithm: i32 = int32,
         71 use_global_device_ids: bool = bool,
         72 comparison_type: String = string,
+        74 buffer_aliases: Vec<BufferAlias> = message repeated,
+        77 custom_call_api_version: i32 = int32,
         85 largest: bool = bool,
         87 device_list: Option<DeviceList> = message optional,
         92 iota_groups: Option<IotaGroups> = message optional,
@@ -95,6 +100,11 @@ messages! {
         4 tuple_shapes: Vec<Shape> = message repeated,
         5 layout: Option<Layout> = message optional,
         6 is_dynamic: Vec<bool> = bool repeated,
+    }
+    BufferAlias {
+        1 output_path: Vec<i64> = int64 repeated,
+        2 operand: i64 = int64,
+        3 operand_path: Vec<i64> = int64 repeated,
     }
     FrontendAttributes { 1 entries: Vec<Pairing> = message repeated }
     Pairing { 1 key: String = string, 2 value: String = string }

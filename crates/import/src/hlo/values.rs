@@ -10,18 +10,14 @@ const TUPLE: i32 = 13;
 const TOKEN: i32 = 17;
 
 fn element(number: i32) -> Option<DType> {
-    use DType::*;
-    #[rustfmt::skip]
-    const NUMBERS: &[(i32, DType)] = &[
-        (1, Bool), (2, I8), (3, I16), (4, I32), (5, I64), (6, U8), (7, U16), (8, U32), (9, U64), (10, F16), (11, F32),
-        (12, F64), (15, C64), (16, BF16), (18, C128), (19, F8E5M2), (20, F8E4M3FN), (21, I4), (22, U4),
-        (23, F8E4M3B11FNUZ), (24, F8E5M2FNUZ), (25, F8E4M3FNUZ), (26, I2), (27, U2), (28, F8E4M3), (29, F8E3M4),
-        (32, F4E2M1FN), (33, F8E8M0FNU), (35, F6E3M2FN), (36, F6E2M3FN),
-    ];
-    NUMBERS.iter().find(|row| row.0 == number).map(|row| row.1)
+    DType::from_xla_number(number.try_into().ok()?)
 }
 
 impl Shape {
+    pub fn is_tuple(&self) -> bool {
+        self.element_type == TUPLE
+    }
+
     pub fn ty(&self) -> Result<Type> {
         match self.element_type {
             TUPLE => Type::tuple(self.tuple_shapes.iter().map(Shape::ty).collect::<Result<_>>()?),

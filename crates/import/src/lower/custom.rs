@@ -1,9 +1,9 @@
-//! The custom calls that frontends expect every compiler to know, and the refusal of all others.
+//! The custom calls that frontends expect every compiler to know.
 
 use ir::{Builder, DType, Direction, Graph, Linalg, Op, Spmd, UnaryOp, Value, Values};
 
 use super::{Lowering, Site, hip_calls, lapack, linalg, movement, one, placement};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::syntax::Attribute;
 
 impl<'a> Lowering<'a> {
@@ -40,7 +40,7 @@ impl<'a> Lowering<'a> {
             }
             "Ormqr" => one(lapack::ormqr(&mut self.builder, site)?),
             "PivotsToPermutation" => one(lapack::pivots_to_permutation(&mut self.builder, site)?),
-            target => hip_calls::lower(&mut self.builder, site, target)?.ok_or_else(|| refusal(target)),
+            target => hip_calls::lower(&mut self.builder, site, target)?.map_or_else(|| self.foreign_call(site), Ok),
         }
     }
 
@@ -97,20 +97,4 @@ fn extremes(b: &mut Builder, values: Value, dim: usize, k: u64, direction: Direc
     let mut results = one(b.move_dim(values, last, dim))?;
     results.push(b.move_dim(found[1], last, dim));
     Ok(results)
-}
-
-fn refusal(target: &str) -> Error {
-    let advice = if ["triton", "mosaic", "tpu_custom_call"].iter().any(|word| target.contains(word)) {
-        "it holds a kernel for another compiler; lower the Pallas kernel with the `pjrt_rocm` package installed"
-    } else if target.contains("_python_") {
-        "use `jax.pure_callback`, `io_callback` or `jax.debug.callback`, with the `pjrt_rocm` package installed"
-    } else if target.starts_with("hipsolver_") || target.starts_with("hipsparse_") {
-        "it is a call of AMD's libraries; lower the program with the `pjrt_rocm` package installed"
-    } else if target == "CustomSPMDPartitioning" {
-        "use `shard_map`, or lower the program with the `pjrt_rocm` package installed"
-    } else {
-        "FFI handlers cannot be called; write the function with `jax.numpy`, or run it on the host with \
-         `jax.pure_callback`"
-    };
-    Error::Unimplemented(format!("the custom call `{}` is not supported: {advice}", target.escape_debug()))
 }

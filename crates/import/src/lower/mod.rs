@@ -8,6 +8,7 @@ mod combining;
 mod control;
 mod custom;
 mod elementwise;
+mod foreign;
 mod formula;
 mod gspmd;
 mod hip_calls;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use ir::{Builder, Graph, Location, Module, Op, TensorType, Value, Values};
 use rustc_hash::FxHashSet;
 
+use self::foreign::Callees;
 use self::symbols::Symbols;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::limits;
@@ -48,6 +50,7 @@ pub(crate) fn lower(mut program: Program) -> Result<Module> {
         call: None,
         depth: 0,
         sends: Vec::new(),
+        callees: Callees::default(),
         module: Module::default(),
     };
     lowering.entry(main).map_err(|error| error.at("the entry function", &main.location))?;
@@ -67,6 +70,7 @@ struct Lowering<'a> {
     depth: usize,
     /// The pairs and the array of each `send` to other devices in that graph whose `recv` has yet to come.
     sends: Vec<(Vec<Vec<u32>>, Value)>,
+    callees: Callees,
     module: Module,
 }
 

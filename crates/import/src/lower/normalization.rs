@@ -37,9 +37,10 @@ pub(super) fn batch_norm(b: &mut Builder, site: &Site) -> Result<Values> {
     let x = site.first()?;
     ensure!(b.dtype(x).is_float(), "it takes floats");
     let features = Features { shape: b.shape(x).into(), dim: site.attributes.dim("feature_index", b.ty(x).rank())? };
-    let &Attribute::Float(epsilon) = site.attributes.require("epsilon")? else {
-        return Err(invalid!("`epsilon` must be a float"));
+    let &Attribute::Number(dtype, bits) = site.attributes.require("epsilon")? else {
+        return Err(invalid!("`epsilon` must be a number"));
     };
+    let epsilon = dtype.decode(bits.into()).as_f64();
     let (scale, mean, variance) = match site.op.kind() {
         "batch_norm_inference" => site.exactly().map(|[_, scale, _, mean, variance]| (scale, mean, variance))?,
         "batch_norm_grad" => site.exactly().map(|[_, scale, mean, variance, _]| (scale, mean, variance))?,

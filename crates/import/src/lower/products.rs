@@ -58,7 +58,8 @@ pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
     // Any other algorithm of several passes is at most as precise as the plain product, which stands in for it.
     let asked =
         ["lhs_precision_type", "rhs_precision_type", "num_primitive_operations"].map(|name| attributes.get(name));
-    if let [Some(Attribute::Type(lhs)), Some(Attribute::Type(rhs)), Some(Attribute::Int(passes))] = asked
+    if let [Some(Attribute::Type(lhs)), Some(Attribute::Type(rhs)), Some(passes)] = asked
+        && let Ok(passes) = passes.as_int()
         && lhs == rhs
         && b.dtype(factors[0]) == DType::F32
     {

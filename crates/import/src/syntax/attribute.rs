@@ -1,5 +1,6 @@
 //! Attributes of every dialect, and typed access to them.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use ir::{DType, Dims, Literal, TensorType};
@@ -10,11 +11,14 @@ use crate::limits;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Attribute {
-    /// Booleans are 0 and 1.
+    /// An integer or a flag whose type is not known.
     Int(i64),
-    Float(f64),
+    /// A real number, by its bits.
+    Number(DType, u64),
     /// A string, a symbol's name, or an enumerator as StableHLO spells it.
     Text(Rc<str>),
+    /// A string that is not UTF-8, and the text that stands for it.
+    Bytes(Rc<[u8]>, Rc<str>),
     Array(Rc<[Attribute]>),
     Dictionary(Attributes),
     Type(Type),
@@ -59,8 +63,24 @@ impl Attribute {
         Attribute::Text(text.into())
     }
 
+    pub fn string(bytes: &[u8]) -> Self {
+        match String::from_utf8_lossy(bytes) {
+            Cow::Borrowed(text) => Attribute::text(text),
+            Cow::Owned(text) => Attribute::Bytes(bytes.into(), text.into()),
+        }
+    }
+
     pub fn ints(values: impl IntoIterator<Item = i64>) -> Self {
         Attribute::Array(values.into_iter().map(Attribute::Int).collect())
+    }
+
+    /// The part of a custom call's result that starts as a part of an operand.
+    pub fn alias(output_path: Vec<i64>, operand: i64, operand_path: Vec<i64>) -> Self {
+        Attribute::Dictionary(Attributes::from_iter([
+            ("output_tuple_indices", Attribute::ints(output_path)),
+            ("operand_index", Attribute::Int(operand)),
+            ("operand_tuple_indices", Attribute::ints(operand_path)),
+        ]))
     }
 
     /// A constant from its elements' bytes, or from those of one element that stands for all.
@@ -105,14 +125,22 @@ impl Attribute {
     pub fn as_int(&self) -> Result<i64> {
         match self {
             Attribute::Int(value) => Ok(*value),
+            &Attribute::Number(dtype, bits) if !dtype.is_float() => Ok(integer(dtype, bits)),
             _ => Err(invalid!("expected an integer")),
         }
     }
 
     pub fn as_text(&self) -> Result<&Rc<str>> {
         match self {
-            Attribute::Text(text) => Ok(text),
+            Attribute::Text(text) | Attribute::Bytes(_, text) => Ok(text),
             _ => Err(invalid!("expected a string")),
+        }
+    }
+
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        match self {
+            Attribute::Bytes(bytes, _) => Ok(bytes),
+            other => Ok(other.as_text()?.as_bytes()),
         }
     }
 
@@ -139,7 +167,7 @@ impl Attribute {
 
     fn append_ints(&self, values: &mut Vec<i64>, levels: u32) -> Result<()> {
         match self {
-            Attribute::Int(value) => values.push(*value),
+            Attribute::Int(_) | Attribute::Number(..) => values.push(self.as_int()?),
             Attribute::Array(elements) if levels > 0 => {
                 limits::LIST_LENGTH.check(elements.len())?;
                 elements.iter().try_for_each(|element| element.append_ints(values, levels - 1))?;
@@ -171,7 +199,7 @@ impl Attribute {
 }
 
 /// The value of an integer of the given type, from its low bits.
-pub(crate) fn integer(dtype: DType, bits: u64) -> i64 {
+fn integer(dtype: DType, bits: u64) -> i64 {
     let unused = 64 - dtype.bits().clamp(1, 64);
     if dtype.is_signed() { (bits << unused) as i64 >> unused } else { (bits << unused >> unused) as i64 }
 }

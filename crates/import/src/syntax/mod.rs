@@ -109,3 +109,6 @@ pub(crate) struct Region {
     pub arguments: Vec<Id>,
     pub operations: Vec<Operation>,
 }
+
+/// The `api_version` of a custom call whose handler has XLA's typed interface.
+pub(crate) const TYPED_FFI: i64 = 4;

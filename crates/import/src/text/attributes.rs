@@ -1,5 +1,7 @@
 //! The builtin attributes.
 
+use ir::DType;
+
 use super::{Alias, Draft, Entries, Parser, constants};
 use crate::error::Result;
 use crate::limits::Nested;
@@ -14,7 +16,7 @@ impl Parser<'_> {
 
     fn unplaced_attribute(&mut self) -> Result<Attribute> {
         Ok(match (self.s.peek(), self.s.peek_word()) {
-            (Some(b'"'), _) => Attribute::text(&self.s.string()?),
+            (Some(b'"'), _) => Attribute::string(&self.s.string_bytes()?),
             (Some(b'@'), _) => Attribute::text(&self.s.symbol()?),
             (Some(b'['), _) => Attribute::Array(self.list("[", "]", Self::attribute)?.into()),
             (Some(b'{'), _) => Attribute::Dictionary(self.dictionary()?.into_iter().collect()),
@@ -26,7 +28,7 @@ impl Parser<'_> {
             }
             (_, word @ ("true" | "false" | "unit")) => {
                 self.s.eat(word);
-                Attribute::Int((word != "false").into())
+                Attribute::Number(DType::Bool, (word != "false").into())
             }
             (_, "dense") => self.dense()?,
             (_, "dense_resource") => self.dense_resource()?,
@@ -57,9 +59,12 @@ impl Parser<'_> {
     fn dense_array(&mut self) -> Result<Attribute> {
         self.s.expect_word("array")?;
         self.s.expect("<")?;
-        self.ty()?;
+        let element = self.ty()?;
+        let Type::Element(dtype) = element else { return Err(self.s.expected("an array of numbers")) };
         let open = if self.s.at(":") { ":" } else { "" };
-        Ok(Attribute::Array(self.list(open, ">", Self::attribute)?.into()))
+        let mut bytes = Vec::new();
+        let count = self.list(open, ">", |this| constants::element(&mut this.s, dtype, &mut bytes))?.len();
+        Attribute::tensor(&Type::tensor(&[count as i64], &element)?, bytes)
     }
 
     pub(super) fn dictionary(&mut self) -> Result<Entries> {

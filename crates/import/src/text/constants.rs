@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::scanner::hex_byte;
 use super::{Parser, Scanner};
 use crate::error::{Result, invalid};
-use crate::syntax::{Attribute, Type, integer};
+use crate::syntax::{Attribute, Type};
 
 /// A number as an attribute. Without a type it is an `i64` or an `f64`, as it is written.
 pub(super) fn scalar(digits: &str, ty: Option<&Type>) -> Result<Attribute> {
@@ -17,11 +17,7 @@ pub(super) fn scalar(digits: &str, ty: Option<&Type>) -> Result<Attribute> {
         None => DType::I64,
     };
     let bits = encode(digits, dtype).ok_or_else(|| invalid!("`{digits}` is no {dtype}"))?;
-    Ok(if dtype.is_float() {
-        Attribute::Float(dtype.decode(bits).as_f64())
-    } else {
-        Attribute::Int(integer(dtype, bits as u64))
-    })
+    Ok(Attribute::Number(dtype, bits as u64))
 }
 
 /// The bits of a real number. Hexadecimal digits are the bits themselves, also of a float.
@@ -48,7 +44,7 @@ fn hex_string(s: &mut Scanner) -> Result<Vec<u8>> {
     bytes.ok_or_else(|| s.error_at(start, "expected `0x` and pairs of hexadecimal digits"))
 }
 
-fn element(s: &mut Scanner, dtype: DType, bytes: &mut Vec<u8>) -> Result<()> {
+pub(super) fn element(s: &mut Scanner, dtype: DType, bytes: &mut Vec<u8>) -> Result<()> {
     if dtype.is_complex() {
         s.expect("(")?;
         element(s, dtype.real(), bytes)?;

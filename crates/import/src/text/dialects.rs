@@ -39,6 +39,7 @@ impl Parser<'_> {
                 self.s.expect(">").map(|()| enumerator)
             }
             ("stablehlo", "dot" | "gather" | "scatter" | "dot_algorithm" | "channel_handle") => self.fields(),
+            ("stablehlo", "output_operand_alias") => self.fields(),
             ("stablehlo", "conv") => {
                 self.s.expect("<")?;
                 if self.s.eat_word("raw") {

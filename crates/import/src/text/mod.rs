@@ -45,6 +45,11 @@ pub(crate) fn read(code: &[u8]) -> Result<Program> {
     Ok(Program { module, types: parser.types })
 }
 
+/// Reads one attribute, which is how HLO holds the configuration of a typed custom call.
+pub(crate) fn read_attribute(text: &str) -> Result<Attribute> {
+    Parser::new(text).attribute()
+}
+
 /// UTF-8, or UTF-16 with a byte-order mark, which is what some shells write.
 fn decode(code: &[u8]) -> Cow<'_, str> {
     let wide = |unit: fn([u8; 2]) -> u16| {

@@ -158,6 +158,10 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn string(&mut self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.string_bytes()?).into())
+    }
+
+    pub fn string_bytes(&mut self) -> Result<Vec<u8>> {
         let (start, raw) = (self.start(), self.raw_string()?);
         let (mut rest, mut bytes) = (raw.as_bytes(), Vec::new());
         while !rest.is_empty() {
@@ -171,7 +175,7 @@ impl<'a> Scanner<'a> {
             bytes.push(byte.ok_or_else(|| self.error_at(start, "the string has an unknown escape"))?);
             rest = &rest[length..];
         }
-        Ok(String::from_utf8_lossy(&bytes).into())
+        Ok(bytes)
     }
 
     /// A name, in quotes or not.

@@ -31,7 +31,10 @@ fn a_syntax_error_has_its_line_and_column() {
 fn what_is_missing_is_named_with_its_source_line() {
     for (body, expected) in [
         (r#""stablehlo.outfeed"(%x) : (tensor<2xf32>) -> ()"#, "the operation `stablehlo.outfeed` is not supported"),
-        ("stablehlo.custom_call @my_kernel() : () -> ()", "`my_kernel` is not supported: FFI handlers"),
+        (
+            "stablehlo.custom_call @mine() {api_version = 2 : i32} : () -> ()",
+            "`mine` is not supported: its API version",
+        ),
         ("stablehlo.custom_call @__gpu$xla.gpu.triton() : () -> ()", "a kernel for another compiler"),
         ("%y = stablehlo.reshape %x : (tensor<2xf32>) -> tensor<?xf32>", "dynamic shape"),
     ] {

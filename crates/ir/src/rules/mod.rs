@@ -3,6 +3,7 @@
 //! The rules trust nothing but that the operands' types have passed [`check_type`], so they can judge a program from
 //! outside. Whatever passes may be indexed by its attributes, and its sizes multiplied, without further checks.
 
+mod call;
 mod elementwise;
 mod grid;
 mod linalg;
@@ -157,6 +158,7 @@ impl<'a> Signature<'a> {
             Op::Linalg(op) => return self.linalg(*op),
             Op::Grid(grid) => return self.grid(grid),
             Op::Access(access) => return self.access(*access),
+            Op::CustomCall(call) => return self.custom_call(call),
             Op::RngBits(algorithm) => return self.rng_bits(*algorithm),
 
             Op::While { condition, body } => return self.repeat(condition, body),

@@ -26,6 +26,12 @@ pub enum Activity<'a> {
         kernel: &'a Kernel,
         grid: [u32; 3],
     },
+    /// All that a custom call enqueues.
+    Call {
+        program: &'a str,
+        label: &'a str,
+        target: &'a str,
+    },
     /// With its size.
     Copy(Route, u64),
 }
@@ -51,12 +57,12 @@ impl Route {
 
 /// Enqueues one kernel or copy.
 #[inline]
-pub fn record(
+pub fn record<E>(
     device: &Device,
     stream: &hip::Stream,
     activity: Activity,
-    enqueue: impl FnOnce() -> hip::Result<()>,
-) -> hip::Result<()> {
+    enqueue: impl FnOnce() -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
     if !RECORDING.load(Ordering::Relaxed) {
         return enqueue();
     }

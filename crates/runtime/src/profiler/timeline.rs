@@ -42,6 +42,11 @@ impl From<Activity<'_>> for Subject {
                 ];
                 Self { name: name.into(), is_kernel: true, facts }
             }
+            Activity::Call { program, label, target } => {
+                let facts =
+                    vec![("hlo_module", program.into()), ("hlo_op", target.into()), ("tf_op", format!("{label}:"))];
+                Self { name: target.into(), is_kernel: true, facts }
+            }
             Activity::Copy(route, size) => {
                 let name = match route {
                     Route::Upload => "MemcpyH2D",

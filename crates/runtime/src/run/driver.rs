@@ -1,5 +1,7 @@
 //! Takes the devices of this process through a run, and starts each exchange once its members have arrived.
 
+use std::sync::atomic::{AtomicI64, Ordering};
+
 use executable::{Exchange, Step};
 
 use super::collective::Collective;
@@ -27,7 +29,9 @@ pub fn drive<'a>(
     placement: Option<&Placement>,
     session: Option<&mut Session>,
 ) -> Result<()> {
-    executors.iter_mut().try_for_each(DeviceExecutor::start)?;
+    static RUNS: AtomicI64 = AtomicI64::new(1);
+    let run = RUNS.fetch_add(1, Ordering::Relaxed);
+    executors.iter_mut().try_for_each(|executor| executor.start(run))?;
     if have_ended(executors) {
         return Ok(());
     }

@@ -3,11 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use executable::{MemoryKind, SEED_CHANNEL, Slice, Step, Sweep};
+use handlers::UserData;
 use hip::Address;
 use smallvec::{SmallVec, smallvec};
 
 use super::HostChannels;
 use super::frame::Frame;
+use crate::calls::CallRun;
 use crate::memory::Staging;
 use crate::profiler::Route;
 use crate::queue::StreamKind;
@@ -52,6 +54,7 @@ enum Then<'a> {
 #[derive(Clone, Copy)]
 pub struct Host<'a> {
     pub channels: Option<&'a dyn HostChannels>,
+    pub user_data: Option<&'a UserData>,
     /// It is asked in each iteration of a loop, and stops the run by failing.
     pub go_on: &'a dyn Fn() -> Result<()>,
 }
@@ -72,21 +75,27 @@ pub struct DeviceExecutor<'a> {
     inbox: Option<Staging>,
     /// The tickets of the exchanges and transfers that are wholly enqueued, each with its tick if that is on a side stream.
     enqueued: Vec<(Option<u32>, Option<SideTick>)>,
+    /// Only if the schedule has custom calls.
+    calls: Option<Box<CallRun<'a>>>,
 }
 
 impl<'a> DeviceExecutor<'a> {
     pub fn new(frame: &'a Frame, share: usize, host: Host<'a>) -> Self {
         let levels = smallvec![Level { rest: &frame.loaded.schedule().steps, then: Then::Return }];
         let begun = frame.device().queue().end();
-        Self { begun, frame, share, host, levels, pause: Pause::End, inbox: None, enqueued: Vec::new() }
+        Self { begun, frame, share, host, levels, pause: Pause::End, inbox: None, enqueued: Vec::new(), calls: None }
     }
 
     pub fn pause(&self) -> Pause<'a> {
         self.pause
     }
 
-    pub fn start(&mut self) -> Result<()> {
+    /// `run` tells this run from the process's others.
+    pub fn start(&mut self, run: i64) -> Result<()> {
         self.frame.begin()?;
+        if !self.frame.loaded.calls.is_empty() {
+            self.calls = Some(Box::new(CallRun::begin(self.frame, run, self.host.user_data)?));
+        }
         self.advance()
     }
 
@@ -143,7 +152,9 @@ impl<'a> DeviceExecutor<'a> {
                     _ => continue,
                 },
             };
-            if scope.is_none() && !matches!(step, Step::Exchange { .. } | Step::Done { .. }) {
+            if matches!(step, Step::Call { .. }) {
+                scope = None;
+            } else if scope.is_none() && !matches!(step, Step::Exchange { .. } | Step::Done { .. }) {
                 scope = Some(self.frame.device().hip().enter()?);
             }
             if let Some(pause) = self.enqueue(step, stream)? {
@@ -160,6 +171,9 @@ impl<'a> DeviceExecutor<'a> {
             Step::Launch { kernel, grid, arguments, label } => {
                 let mut arguments: SmallVec<[Address; 32]> = arguments.iter().map(|a| frame.address(a)).collect();
                 frame.loaded.launch(stream, *kernel, *grid, &mut arguments, label)?;
+            }
+            Step::Call { call, arguments, label } => {
+                self.calls.iter().try_for_each(|calls| calls.execute(*call, arguments, label))?;
             }
             Step::Copy { from, to } => {
                 frame.device().copy(frame.address(to), frame.address(from), from.size, Route::Local)?;

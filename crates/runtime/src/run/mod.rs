@@ -15,11 +15,12 @@ mod group;
 
 use std::sync::Arc;
 
+use handlers::UserData;
 use smallvec::SmallVec;
 
 use self::arguments::{Arguments, Claim};
 use self::executor::{DeviceExecutor, Host};
-use self::frame::Frame;
+pub(crate) use self::frame::Frame;
 use crate::cluster::{Placement, Session};
 use crate::contents::Contents;
 use crate::error::require;
@@ -41,6 +42,8 @@ pub struct RunOptions<'a> {
     /// The arguments that the caller keeps even if the program asks for their donation.
     pub kept: &'a [usize],
     pub host: Option<&'a dyn HostChannels>,
+    /// For the handlers of custom calls.
+    pub user_data: Option<&'a Arc<UserData>>,
 }
 
 /// The frontend's end of sends and receives. Both run on the thread that started the run, with no lock held, so they
@@ -141,7 +144,7 @@ impl Program {
         let has_arguments = contents_of(&claims).all(|contents| contents.is_enqueued());
         match pace {
             Pace::Immediate if has_arguments => {}
-            Pace::Immediate | Pace::Waiting => return self.defer(claims, has_arguments, placement),
+            Pace::Immediate | Pace::Waiting => return self.defer(claims, has_arguments, placement, options.user_data),
             Pace::CallsBack => {
                 if let Some(failure) = wait_for_arguments(&claims) {
                     return Ok(self.fail(claims, &failure));
@@ -164,7 +167,8 @@ impl Program {
         for claim in &mut claims {
             claim.consume_donations();
         }
-        let done = enqueue(&frames, placement, session, Host { channels: options.host, go_on: &|| Ok(()) })?;
+        let host = Host { channels: options.host, user_data: options.user_data.map(Arc::as_ref), go_on: &|| Ok(()) };
+        let done = enqueue(&frames, placement, session, host)?;
         let mut outcomes = Vec::with_capacity(frames.len());
         for (frame, claim) in frames.into_iter().zip(&claims) {
             let device = &claim.arguments.device;
@@ -181,6 +185,7 @@ impl Program {
         claims: PerDevice<Claim>,
         has_arguments: bool,
         placement: Option<&Placement>,
+        user_data: Option<&Arc<UserData>>,
     ) -> Result<Vec<Outcome>> {
         let line = claims[0].arguments.device.backlog().line();
         let is_next = has_arguments && line.is_idle();
@@ -191,13 +196,15 @@ impl Program {
 
         let program = Arc::clone(self);
         let placement = placement.cloned();
+        let user_data = user_data.cloned();
         let work = move |go_on: &dyn Fn() -> Result<()>| {
             for argument in shares.iter().flat_map(|share| &share.list).filter(|it| !it.contents.is_enqueued()) {
                 argument.contents.pin(&mut Fence::default())?;
             }
             let frames = frames.map_or_else(|| program.frames(shares.iter()), Ok)?;
             drop(shares);
-            let done = enqueue(&frames, placement.as_ref(), None, Host { channels: None, go_on })?;
+            let host = Host { channels: None, user_data: user_data.as_deref(), go_on };
+            let done = enqueue(&frames, placement.as_ref(), None, host)?;
             Ok((frames.into_iter().flat_map(|frame| frame.into_results(&done)).collect(), done))
         };
         let results = devices.iter().flat_map(|device| self.results.iter().map(move |array| (device, array.memory)));

@@ -3,6 +3,7 @@
 use super::{Out, export};
 use crate::config::Sanitizer;
 use crate::error::{Result, ensure};
+use crate::handles::Handle;
 use crate::machine::machine;
 use crate::memory::{Backing, Kind};
 
@@ -74,6 +75,17 @@ export! {
 
     fn hipFree(pointer: u64) {
         free(pointer, Kind::Device, "hipMalloc")
+    }
+
+    fn hipMallocAsync(pointer: Out<u64>, size: u64, stream: Handle) {
+        machine()?.stream(stream)?;
+        pointer.create(|| allocate(size))
+    }
+
+    /// Unlike HIP's, it waits, so that a later use of the memory is found.
+    fn hipFreeAsync(pointer: u64, stream: Handle) {
+        machine()?.stream(stream)?;
+        free(pointer, Kind::Device, "hipMallocAsync")
     }
 
     fn hipHostMalloc(pointer: Out<u64>, size: u64, flags: u32) {

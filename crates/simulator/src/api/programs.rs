@@ -112,6 +112,20 @@ export! {
         unsafe { launch(function, [grid.0, block.0], lds_bytes, stream, parameters, std::ptr::null()) }
     }
 
+    /// On AMD's GPUs a kernel may take all of the LDS without asking, and has no cache to trade it for.
+    fn hipFuncSetAttribute(stub: usize, attribute: u32, value: i32) {
+        const MAX_DYNAMIC_LDS: u32 = 8;
+        const PREFERRED_CARVEOUT: u32 = 9;
+        resolve(stub)?;
+        let is_valid = match attribute {
+            MAX_DYNAMIC_LDS => value >= 0,
+            PREFERRED_CARVEOUT => (-1..=100).contains(&value),
+            _ => false,
+        };
+        ensure!(is_valid, InvalidValue, "function attribute {attribute} cannot be {value}");
+        Ok(())
+    }
+
     fn hipGetSymbolAddress(address: Out<u64>, symbol: usize) {
         address.set(variable(symbol, 0, 0)?)
     }

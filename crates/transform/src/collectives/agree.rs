@@ -188,6 +188,7 @@ fn rounds(graph: &Graph, node: &Node) -> bool {
         Op::Unary(_) | Op::Binary(_) | Op::Fma | Op::Dot(_) | Op::Convolution(_) | Op::Fft { .. } | Op::Linalg(_) => {
             inexact
         }
+        Op::CustomCall(_) => true,
         // Which of several updates comes last, and the order of equal keys, are left open.
         Op::Scatter { unique_indices: false, combine, .. } if combine.as_binary().is_none() => true,
         Op::Sort { stable: false, .. } if node.operands.len() > 1 => true,

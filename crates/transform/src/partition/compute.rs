@@ -27,8 +27,7 @@ impl Partitioner<'_> {
         let Choice { factors, operands, mut results } = self.choose(node, wanted);
         let mut op = node.op.clone();
         let mut values = self.tiles_of(&node.operands, &operands);
-        let mut types: Vec<_> =
-            node.results.iter().zip(&results).map(|(&each, to)| local_type(self.graph.ty(each), &to.dims)).collect();
+        let mut types = self.result_types(node, &results);
         let b = &mut *self.mesh.b;
         // The factors of a product may be padded with zeros.
         if matches!(op, Op::Dot(_) | Op::Convolution(_)) && !neutral::has_zero(b.dtype(values[0])) {
@@ -69,6 +68,18 @@ impl Partitioner<'_> {
             self.local(op, &operands, &types, &results[0])
         };
         tiles(values, results)
+    }
+
+    /// It may have no results, and is cut only along its batch.
+    pub(super) fn custom_call(&mut self, node: &Node, wanted: &[Sharding]) -> Vec<Tile> {
+        let Choice { operands, results, .. } = self.choose(node, wanted);
+        let values = self.tiles_of(&node.operands, &operands);
+        let types = self.result_types(node, &results);
+        tiles(self.mesh.b.emit_many(node.op.clone(), &values, &types), results)
+    }
+
+    fn result_types(&self, node: &Node, shardings: &[Sharding]) -> Vec<TensorType> {
+        node.results.iter().zip(shardings).map(|(&each, to)| local_type(self.graph.ty(each), &to.dims)).collect()
     }
 
     /// Does what a factor's role asks for where `axes` cut it.

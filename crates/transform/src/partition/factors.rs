@@ -1,7 +1,8 @@
 //! How the dimensions of an operation's arrays belong together. Propagation and partitioning both read nothing else.
 
 use ir::{
-    CollectiveKind, Convolution, Dims, DotDims, Graph, IndexedDims, Linalg, Node, Op, Spmd, WindowDim, other_dims,
+    BufferView, CollectiveKind, Convolution, Dims, DotDims, Graph, IndexedDims, Linalg, Node, Op, Spmd, WindowDim,
+    other_dims,
 };
 use smallvec::{SmallVec, smallvec};
 
@@ -159,6 +160,18 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
             let columns = matches!(op, Linalg::TriangularSolve { .. })
                 .then(|| Factor::new(Parallel, [(1, rank - 1), (2, rank - 1)]));
             across(rank - 2, &|_| Parallel).into_iter().chain(columns).collect()
+        }
+        Op::CustomCall(call) => {
+            let factor = |dim: usize| {
+                let place = |&array: &usize| match &call.buffers[array] {
+                    BufferView::Transposed(dims) => Some((array, dims.iter().position(|&each| each == dim)?)),
+                    BufferView::Packed(_) => None,
+                };
+                let (array, own) = arrays.iter().find_map(place)?;
+                // The function must not see padding.
+                Some(Factor::new(Parallel, arrays.iter().filter_map(place)).dividing(shapes[array][own]))
+            };
+            (0..call.batch_dims).map_while(factor).collect()
         }
         Op::Dot(dims) => dot(dims, rank, shapes[1].len()),
         Op::Convolution(dims) => convolution(dims, &shapes),

@@ -70,6 +70,7 @@ impl<'a> Partitioner<'a> {
                         Some(Spmd::Constrain(_) | Spmd::Alike(_)) => {
                             vec![Tile { value: self.tile(node.operands[0], &planned[0]), sharding: planned.remove(0) }]
                         }
+                        _ if matches!(op, Op::CustomCall(_)) => self.custom_call(node, &planned),
                         _ => self.compute(node, &planned),
                     }
                 }

@@ -21,23 +21,51 @@ use ir::{Axes, Axis, Builder, Donation, Graph, Module, Placement, Sharding, Spmd
 
 use self::axes::{is_even, local_type, prefix_where};
 use self::local::{Context, Partitioner};
-use self::propagate::{Network, Slot, SlotId};
-use crate::{Error, Result, Tilings};
+use self::propagate::{Network, Plan, Slot, SlotId};
+use crate::{Devices, Error, Result, Tilings};
 
-pub(crate) fn partition(module: &mut Module, partitions: u32) -> Result<Tilings> {
-    let (graph, mut network) = (&module.main, Network::default());
+/// A program's shardings, spread to all its arrays.
+struct Propagated {
+    network: Network,
+    plan: Plan,
+    parameters: Vec<SlotId>,
+    results: Vec<SlotId>,
+}
+
+fn propagate(module: &Module, partitions: u32) -> Result<Propagated> {
+    let graph = &module.main;
     let stated = module.parameters.iter().chain(&module.results).filter_map(|placement| placement.sharding.as_ref());
     check_axes(stated.flat_map(Sharding::axes), partitions)?;
     check_graph(graph, partitions)?;
 
+    let mut network = Network::default();
     let mut slots = |values: &[Value], placements: &[Placement]| -> Vec<SlotId> {
         let slot = |(&value, stated)| network.slot(graph.shape(value), stated, &[]);
         values.iter().zip(shardings(placements)).map(slot).collect()
     };
-    let (parameters, results) = (slots(graph.parameters(), &module.parameters), slots(&graph.results, &module.results));
+    let parameters = slots(graph.parameters(), &module.parameters);
+    let results = slots(&graph.results, &module.results);
     let plan = network.add_graph(graph, &parameters, &[]);
-    graph.results.iter().zip(&results).for_each(|(&result, &slot)| network.equate(plan.slots[result], slot));
+    for (&result, &slot) in graph.results.iter().zip(&results) {
+        network.equate(plan.slots[result], slot);
+    }
     network.solve();
+    Ok(Propagated { network, plan, parameters, results })
+}
+
+/// The tiling that propagation gives each group of arrays that are sharded alike, with the group's number.
+pub fn group_tilings(module: &Module, partitions: u32) -> Result<Vec<(i64, Tiling)>> {
+    Devices { replicas: 1, partitions, mixed: false }.check()?;
+    let Propagated { network, .. } = propagate(module, partitions)?;
+    let describe = |(&group, &slot): (&i64, &SlotId)| {
+        Ok((group, tiling(&describable(&network.slots[slot], None, &module.named_axes)?, partitions)))
+    };
+    network.alike.iter().map(describe).collect()
+}
+
+pub(crate) fn partition(module: &mut Module, partitions: u32) -> Result<Tilings> {
+    let Propagated { network, plan, parameters, results } = propagate(module, partitions)?;
+    let graph = &module.main;
     let settle = |slots: &[SlotId], placements: &[Placement]| -> Result<Vec<Sharding>> {
         let settled = |(&slot, stated): (&SlotId, _)| describable(&network.slots[slot], stated, &module.named_axes);
         slots.iter().zip(shardings(placements)).map(settled).collect()

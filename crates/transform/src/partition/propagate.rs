@@ -55,7 +55,7 @@ pub(super) struct Network {
     pub slots: Vec<Slot>,
     links: Vec<Link>,
     /// A member of each group of arrays that are to be sharded alike.
-    alike: FxHashMap<i64, SlotId>,
+    pub alike: FxHashMap<i64, SlotId>,
 }
 
 fn end(slot: Option<SlotId>) -> Option<End> {
