@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,11 @@ from jax.sharding import PartitionSpec as P
 
 pytestmark = pytest.mark.usefixtures("handlers")
 Error = jax.errors.JaxRuntimeError
+
+ATTRIBUTES = {"flag": True, "whole": -(2**40), "real": 0.25, "byte": np.uint8(200), "negative": np.int16(-3)}
+ATTRIBUTES |= {"single": np.float32(1.5), "text": b"a\0\xff", "list": np.array([[1, -2], [3, 4]], np.int32)}
+ATTRIBUTES |= {"splat": np.full(3, 7.0), "nested": {"large": np.uint64(2**63 - 1)}}
+ATTRIBUTES_AS_TEXT = f"1 {-(2**40)} 0.25 200 -3 1.5 97,0,255, 1 -2 3 4 7 7 7 {2**63 - 1}"
 
 
 def like(target, x, options=None, **attributes):
@@ -35,11 +41,8 @@ def test_a_call_is_in_order_with_the_kernels_around_it(device):
 
 
 def test_attributes_keep_their_types(journal):
-    attributes = {"flag": True, "whole": -(2**40), "real": 0.25, "byte": np.uint8(200), "negative": np.int16(-3)}
-    attributes |= {"single": np.float32(1.5), "text": b"a\0\xff", "list": np.array([[1, -2], [3, 4]], np.int32)}
-    attributes |= {"splat": np.full(3, 7.0), "nested": {"large": np.uint64(2**63 - 1)}}
-    jax.jit(lambda: effect("Attributes", **attributes))()
-    assert journal() == f"1 {-(2**40)} 0.25 200 -3 1.5 97,0,255, 1 -2 3 4 7 7 7 {2**63 - 1}"
+    jax.jit(lambda: effect("Attributes", **ATTRIBUTES))()
+    assert journal() == ATTRIBUTES_AS_TEXT
 
 
 def test_an_attribute_of_another_type_is_an_error_and_a_tuple_is_refused_with_its_line():
@@ -253,3 +256,15 @@ def test_handlers_may_be_registered_before_the_backend_starts(handlers_path):
     jax.ffi.register_ffi_target("Early", jax.ffi.pycapsule(library.CopyBytes), platform="ROCM")
     jax.ffi.register_ffi_target("Broken", print, platform="ROCM")
     assert_close(like("Early", random(3)), random(3))
+
+
+def test_calls_that_release_0_2_stored_still_run(journal):
+    """One has attributes of every kind, and the other is a Triton kernel that adds up an array into a zeroed result."""
+    (device,) = gpus("gfx942")
+    x = jax.device_put(random(300), device)
+    data = device.client.serialize_executable(jax.jit(lambda x: x[:1]).lower(x).compile().runtime_executable())
+    header = data[: data.index(b"__CLANG_OFFLOAD_BUNDLE__")]
+    stored = Path(__file__).with_name("fixtures") / "release-0.2.bin"
+    (total,) = device.client.deserialize_executable(header + stored.read_bytes(), [device]).execute([x])
+    assert_close(total, x.sum(keepdims=True))
+    assert journal() == ATTRIBUTES_AS_TEXT

@@ -337,3 +337,8 @@ def test_cholesky_needs_no_workspace(cholesky):
 def test_a_large_cholesky_factor_needs_no_second_array(cholesky):
     a = jax.ShapeDtypeStruct((600, 600), np.complex64)
     assert jax.jit(cholesky).lower(a).compile().memory_analysis().temp_size_in_bytes == 0
+
+
+def test_an_svd_that_names_no_algorithm(device):
+    bind = jax.lax.linalg.svd_p.bind
+    check(lambda a: bind(a, full_matrices=False, compute_uv=False, subset_by_index=None), random((5, 4)))

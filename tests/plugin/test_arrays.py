@@ -100,3 +100,14 @@ def test_dlpack_shares_memory_both_ways_and_outlives_its_source(device):
 
 def test_dlpack_brings_a_host_array_to_a_device(device):
     assert_close(jnp.from_dlpack(random(6), device=device) + 1, random(6) + 1)
+
+
+def test_numpy_views_a_pinned_array_which_then_outlives_its_donation_and_deletion(device):
+    pinned = jax.sharding.SingleDeviceSharding(device, memory_kind="pinned_host")
+    x = jax.jit(lambda x: x * 2, out_shardings=pinned)(random(100))
+    view = np.asarray(x)
+    assert view.ctypes.data == x.unsafe_buffer_pointer()
+    add = lambda x: jax.device_put(x, jax.memory.Space.Device) + 1  # noqa: E731
+    assert_close(jax.jit(add, donate_argnums=0, out_shardings=pinned)(x), random(100) * 2 + 1)
+    del x
+    assert_close(view, random(100) * 2)

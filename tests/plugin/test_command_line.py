@@ -202,3 +202,11 @@ def test_bench_gives_each_time_beside_its_estimate():
     assert all(each["microseconds"] > 0 and each["estimated_microseconds"] > 0 for each in measured.values())
     assert "say nothing of any GPU" in command("bench", "--size", 16).stdout
     assert "no usable device 5" in command("bench", "--device", 5, status=1).stderr
+
+
+def test_doctor_tells_which_transports_between_processes_can_be_loaded():
+    report = json.loads(command("doctor", "--json", "--no-self-test").stdout)
+    assert report["rccl"] == {"usable": False, "detail": "RCCL does not run on simulated GPUs"}
+    assert report["ucx"] == {"usable": True, "detail": "libucp.so.0"}
+    text = command("doctor", "--no-self-test", PJRT_ROCM_RCCL_LIBRARY="/no/such.so").stdout
+    assert "RCCL, for several processes: none: the library that PJRT_ROCM_RCCL_LIBRARY names" in text

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import assert_close, gpus, random, run_python
+from jax._src.lib import xla_client
 from jax.experimental import serialize_executable, topologies
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -103,3 +104,13 @@ def test_gpus_of_one_target_with_other_compute_units_get_their_own_kernels_and_c
 def test_a_result_of_a_type_that_pjrt_lacks_is_refused_and_does_not_abort(device):
     with pytest.raises(jax.errors.JaxRuntimeError, match="PJRT has no type for"):
         jax.jit(lambda x: x.astype(jnp.float8_e5m3fnu))(random(3))
+
+
+def test_a_topology_can_be_made_from_the_target_config_of_another():
+    pair = topologies.get_topology_desc("gfx942,gfx1201", "rocm").devices
+    config = xla_client.get_topology_for_devices(pair).target_config
+    devices = topologies.get_topology_desc(platform="rocm", target_config=config, topology="1x2x2").devices
+    found = [(device.process_index, device.compute_capability) for device in devices]
+    assert found == [(0, "gfx942"), (0, "gfx1201"), (1, "gfx942"), (1, "gfx1201")]
+    with pytest.raises(jax.errors.JaxRuntimeError, match="PARTITIONSxHOSTSxDEVICES"):
+        topologies.get_topology_desc(platform="rocm", target_config=config, topology="100000x100000x2")
