@@ -29,6 +29,11 @@ impl Contiguity {
         Self { axis, run: 1 << extent.trailing_zeros().min(CHUNK_BYTES.ilog2()) }
     }
 
+    /// Whether a run of elements of this size is at least a chunk.
+    pub fn has_chunks(self, element_bytes: u64) -> bool {
+        u64::from(self.run) * element_bytes >= CHUNK_BYTES.into()
+    }
+
     pub fn transposed(self) -> Self {
         Self { axis: self.axis.other(), ..self }
     }

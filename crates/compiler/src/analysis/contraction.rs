@@ -1,8 +1,8 @@
 //! A `Dot`, a `RaggedDot` or a `Convolution` as a batch of GEMMs: nested loops, and where each array is touched in them.
 
-use ir::{Convolution, DType, DotDims, Graph, Node, Op, OperandPrecision, Ragged, other_dims};
+use ir::{Convolution, DType, Dims, DotDims, Graph, Node, Op, OperandPrecision, Ragged, other_dims};
 use kernel::{Builder, Index, Val, delinearize};
-use tile::{Axis, Contiguity};
+use tile::{Axis, Contiguity, SCALE_BLOCK};
 
 /// The numbers of the three arrays.
 pub const LHS: usize = 0;
@@ -10,6 +10,23 @@ pub const RHS: usize = 1;
 pub const RESULT: usize = 2;
 /// The operands of a `RaggedDot` with the starts and the ends of its groups.
 pub const GROUP_BOUNDS: [usize; 2] = [2, 3];
+/// The operand of a `ScaledDot` with the left operand's scales. Those of the right one follow it.
+pub const SCALES: usize = 2;
+
+/// The dimensions of one operand of a `Dot`.
+pub struct OperandDims<'a> {
+    pub batch: &'a [usize],
+    pub contracting: &'a [usize],
+    pub free: Dims,
+}
+
+impl<'a> OperandDims<'a> {
+    pub fn of(dims: &'a DotDims, operand: usize, rank: usize) -> Self {
+        let batch = &[&dims.lhs_batch, &dims.rhs_batch][operand][..];
+        let contracting = &[&dims.lhs_contracting, &dims.rhs_contracting][operand][..];
+        Self { batch, contracting, free: other_dims(rank, &[batch, contracting].concat()) }
+    }
+}
 
 /// The dimension of a batch of GEMMs that a loop is a part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +56,11 @@ pub struct GemmSizes {
 }
 
 impl GemmSizes {
+    pub fn of_scaled_dot(graph: &Graph, node: &Node) -> Self {
+        let &[batch, m, n] = graph.shape(node.results[0]) else { unreachable!("the rule gives a batch of matrices") };
+        Self { batch, m, n, k: graph.shape(node.operands[SCALES])[2] * u64::from(SCALE_BLOCK) }
+    }
+
     /// M or N, by the number of the operand that has it.
     pub fn free(&self, operand: usize) -> u64 {
         [self.m, self.n][operand]
@@ -164,9 +186,9 @@ impl Contraction {
         for ((&lhs, &rhs), result) in dims.lhs_batch.iter().zip(&dims.rhs_batch).zip(&mut result_dims) {
             contraction.add_loop(GemmDim::Batch, shapes[LHS][lhs], &[(LHS, lhs), (RHS, rhs), result]);
         }
-        let bound = [[&dims.lhs_batch[..], &dims.lhs_contracting], [&dims.rhs_batch, &dims.rhs_contracting]];
+
         for operand in [LHS, RHS] {
-            let free = other_dims(shapes[operand].len(), &bound[operand].concat());
+            let free = OperandDims::of(dims, operand, shapes[operand].len()).free;
             for (dim, result) in free.into_iter().zip(&mut result_dims) {
                 contraction.add_loop(GemmDim::free(operand), shapes[operand][dim], &[(operand, dim), result]);
             }

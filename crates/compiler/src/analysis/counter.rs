@@ -1,6 +1,6 @@
-//! The trip count of a loop.
+//! The counters of loops, and their trip counts.
 
-use ir::{BinaryOp, Direction, Graph, Node, Op, Value};
+use ir::{BinaryOp, Direction, Graph, Literal, Node, Op, Value};
 
 /// The carry that decides, by itself, how often a loop runs.
 #[derive(Clone, Copy, Debug)]
@@ -29,13 +29,8 @@ impl Counter {
         else {
             return None;
         };
-        let update = body.def(*body.results.get(*carry)?);
-        let current = body.parameters()[*carry];
-        let step = match (&update.op, &update.operands[..]) {
-            (Op::Binary(BinaryOp::Add), &[x, step] | &[step, x]) if x == current => known(body, step)?,
-            (Op::Binary(BinaryOp::Subtract), &[x, step]) if x == current => -known(body, step)?,
-            _ => return None,
-        };
+        let (sign, step) = increment(body, *carry)?;
+        let step = sign * known(body, step)?;
         let first = integer(graph, node.operands[*carry])?;
         let rises = matches!(direction, Direction::Lt | Direction::Le) == (side == 0);
         let (distance, stride) = if rises { (limit - first, step) } else { (first - limit, -step) };
@@ -46,7 +41,7 @@ impl Counter {
             _ => return None,
         };
         let last = first + i128::from(trips) * step;
-        let (least, most) = body.dtype(current).integer_range();
+        let (least, most) = body.dtype(body.parameters()[*carry]).integer_range();
         ((least..=most).contains(&last) && !node.op.regions()[0].nodes().any(|(_, inner)| inner.op.has_effects()))
             .then_some(Counter { carry: *carry, trips, last })
     }
@@ -57,4 +52,30 @@ impl Counter {
         let uses = body.nodes().flat_map(|(_, node)| &node.operands).chain(&body.results);
         uses.filter(|value| values.contains(value)).count() == 2
     }
+}
+
+/// What a body adds to a carry, with a sign of 1, or subtracts from it, with a sign of -1.
+pub(super) fn increment(body: &Graph, carry: usize) -> Option<(i128, Value)> {
+    let update = body.def(*body.results.get(carry)?);
+    let current = body.parameters()[carry];
+    match (&update.op, &update.operands[..]) {
+        (Op::Binary(BinaryOp::Add), &[x, step] | &[step, x]) if x == current => Some((1, step)),
+        (Op::Binary(BinaryOp::Subtract), &[x, step]) if x == current => Some((-1, step)),
+        _ => None,
+    }
+}
+
+/// The integer carry that a loop adds one to, and the value in its condition that it runs while that is less than.
+pub fn counts_up(condition: &Graph, body: &Graph) -> Option<(usize, Value)> {
+    let test = condition.def(condition.results[0]);
+    let (Op::Compare { direction: Direction::Lt, .. }, &[counter, bound]) = (&test.op, &test.operands[..]) else {
+        return None;
+    };
+    let Op::Parameter(carry) = condition.def(counter).op else { return None };
+    let update = body.def(*body.results.get(carry)?);
+    let counts = condition.dtype(counter).is_integer()
+        && update.op == Op::Binary(BinaryOp::Add)
+        && update.operands[0] == body.parameters()[carry]
+        && body.literal(update.operands[1]).and_then(Literal::as_splat).is_some_and(|step| step.as_i128() == 1);
+    counts.then_some((carry, bound))
 }

@@ -2,6 +2,7 @@
 
 use ir::{BinaryOp, Direction, Graph, MemoryKind, Node, Op, Transfer, Value};
 
+use super::counter::increment;
 use super::{Counter, use_counts};
 
 /// The most nodes that are looked at for one index.
@@ -48,15 +49,11 @@ impl<'a> Induction<'a> {
         invariants.parameters[..node.results.len()].fill(None);
         let advancing = |(number, first): (usize, &Option<Affine>)| {
             let Some(&result) = body.results.get(number) else { return *first };
-            let current = body.parameters()[number];
-            let update = body.def(result);
-            let step = match (&update.op, &update.operands[..]) {
-                _ if result == current => 0,
-                (Op::Binary(BinaryOp::Add), &[x, step] | &[step, x]) if x == current => invariants.affine(step)?.first,
-                (Op::Binary(BinaryOp::Subtract), &[x, step]) if x == current => -invariants.affine(step)?.first,
-                _ => return None,
-            };
-            Some(Affine { step, ..(*first)? })
+            if result == body.parameters()[number] {
+                return Some(Affine { step: 0, ..(*first)? });
+            }
+            let (sign, step) = increment(body, number)?;
+            Some(Affine { step: sign * invariants.affine(step)?.first, ..(*first)? })
         };
         Some(Self { body, trips, parameters: initial.iter().enumerate().map(advancing).collect() })
     }

@@ -11,7 +11,7 @@ mod scatter;
 mod sources;
 mod uses;
 
-pub use counter::Counter;
+pub use counter::{Counter, counts_up};
 pub use induction::{Affine, Induction, overwritten_carries};
 pub use lines::{FourierPass, Lines, counting_type, fourier_passes, sort_keys};
 pub use matrices::MatrixBatch;

@@ -6,6 +6,8 @@ use ir::{Dims, Graph, Node, Op, Shape, Value, other_dims};
 use kernel::{Index, delinearize, linearize};
 use smallvec::{SmallVec, smallvec};
 
+use super::contraction::OperandDims;
+
 /// The longest loop of one thread that is written out step by step.
 pub const UNROLLED_STEPS: u64 = 16;
 
@@ -152,18 +154,15 @@ pub fn sources(
         }
         Op::Dot(dims) => {
             let (batch, mut free) = at.split_at(dims.lhs_batch.len());
-            let sides = [(&dims.lhs_batch, &dims.lhs_contracting), (&dims.rhs_batch, &dims.rhs_contracting)];
-            let operand = |(&value, (batch_dims, contracting)): (&Value, (&Dims, &Dims))| {
+            let operand = |(side, &value): (usize, &Value)| {
                 let rank = graph.ty(value).rank();
-                let free_dims = other_dims(rank, &[&batch_dims[..], contracting].concat());
+                let dims = OperandDims::of(dims, side, rank);
                 let own;
-                (own, free) = free.split_at(free_dims.len());
-                SourceElement::plain(
-                    value,
-                    placed(rank, &[(batch_dims, batch), (contracting, step), (&free_dims, own)]),
-                )
+                (own, free) = free.split_at(dims.free.len());
+                let coordinates = placed(rank, &[(dims.batch, batch), (dims.contracting, step), (&dims.free, own)]);
+                SourceElement::plain(value, coordinates)
             };
-            return node.operands.iter().zip(sides).map(operand).collect();
+            return node.operands.iter().enumerate().map(operand).collect();
         }
         _ => return node.operands.iter().map(|&operand| SourceElement::plain(operand, at.to_vec())).collect(),
     };
@@ -185,7 +184,7 @@ fn as_rotation(graph: &Graph, node: &Node, dim: usize) -> Option<(Value, u64)> {
 }
 
 /// Coordinates that are given for some dimensions at a time, and zero in the rest.
-fn placed(rank: usize, parts: &[(&Dims, &[Index])]) -> Vec<Index> {
+fn placed(rank: usize, parts: &[(&[usize], &[Index])]) -> Vec<Index> {
     let mut coordinates = vec![Index::zero(); rank];
     for (&dim, coordinate) in parts.iter().flat_map(|(dims, given)| dims.iter().zip(*given)) {
         coordinates[dim] = coordinate.clone();
@@ -218,4 +217,9 @@ pub fn reshaped(at: &[Index], from: &[u64], to: &[u64]) -> Vec<Index> {
     }
     coordinates.resize(to.len(), Index::zero());
     coordinates
+}
+
+/// The dimension that has this stride, and more than one element.
+pub fn dim_with_stride(shape: &[u64], stride: u64) -> Option<usize> {
+    ir::strides(shape).iter().zip(shape).position(|(&own, &extent)| own == stride && extent > 1)
 }

@@ -12,6 +12,8 @@ pub const VECTOR_BYTES: u64 = 16;
 pub const MAX_REGISTERS: u32 = 256;
 /// The registers of a lane that addresses and masks take.
 pub const SPARE_REGISTERS: u32 = 48;
+/// From this many elements on, a thread has several loads in flight. Fewer would not repay the longer code.
+pub const MIN_FOR_DEEP_LOADS: u64 = 1 << 14;
 
 /// The threads with which a compute unit hides the latency of memory.
 const SATURATING_THREADS: u64 = 1024;

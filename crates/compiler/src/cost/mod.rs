@@ -29,8 +29,8 @@ pub mod split_reduction;
 pub mod tile_load;
 pub mod top_k;
 
-pub use machine::VECTOR_BYTES;
 use machine::*;
+pub use machine::{MAX_THREADS, VECTOR_BYTES};
 use problem::Roofline;
 pub use problem::{Choice, Costly, Problem};
 

@@ -30,10 +30,16 @@ pub trait Problem {
         self.estimate(target, config) * if number == 0 { 1.0 } else { MIN_ADVANTAGE }
     }
 
-    fn best(&self, target: &Target) -> Self::Config {
+    /// The candidates, the best first.
+    fn ranked(&self, target: &Target) -> Vec<Self::Config> {
         let numbered = self.candidates(target).into_iter().enumerate();
-        let ranked = numbered.map(|(number, config)| (self.rank(target, number, &config), config));
-        ranked.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a problem has a candidate").1
+        let mut ranked = Vec::from_iter(numbered.map(|(number, config)| (self.rank(target, number, &config), config)));
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ranked.into_iter().map(|(_, config)| config).collect()
+    }
+
+    fn best(&self, target: &Target) -> Self::Config {
+        self.ranked(target).into_iter().next().expect("a problem has a candidate")
     }
 
     /// The configuration that a compile uses.
@@ -77,11 +83,7 @@ pub trait Costly: Problem<Config: Clone + fmt::Display + 'static> + fmt::Debug {
     }
 
     fn contest(&self, context: CompileContext, problem: String) -> Contest<Self::Config> {
-        let numbered = self.candidates(context.target).into_iter().enumerate();
-        let mut ranked =
-            Vec::from_iter(numbered.map(|(number, config)| (self.rank(context.target, number, &config), config)));
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Contest { problem, rivals: ranked.into_iter().take(context.options.rivals).map(|(_, config)| config).collect() }
+        Contest { problem, rivals: self.ranked(context.target).into_iter().take(context.options.rivals).collect() }
     }
 }
 

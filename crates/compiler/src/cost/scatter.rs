@@ -7,14 +7,12 @@ use target::Target;
 
 use super::scan::{ScanConfig, ScanProblem};
 use super::sort::{SortConfig, SortProblem};
-use super::{Machine, Problem, Roofline, THREADS};
+use super::{MIN_FOR_DEEP_LOADS, Machine, Problem, Roofline, THREADS};
 use crate::analysis::{Lines, ScatterCombiner, counting_type};
 
 /// The largest array that a workgroup keeps a copy of, and how many updates it needs for each element to do so.
 const MAX_PRIVATE_BYTES: u64 = 32 << 10;
 const MIN_CROWDING: u64 = 4;
-/// From this many updates on, a thread has several loads in flight.
-const MIN_FOR_DEEP_LOADS: u64 = 1 << 14;
 /// The most rivals that each update compares itself with: always, and if that takes few comparisons in all.
 const FEW_RIVALS: u64 = 8;
 const MAX_RIVALS: u64 = 128;

@@ -4,10 +4,8 @@ use std::fmt;
 
 use target::Target;
 
-use super::{MAX_THREADS, Machine, Problem, Roofline, THREADS};
+use super::{MAX_THREADS, MIN_FOR_DEEP_LOADS, Machine, Problem, Roofline, THREADS};
 
-/// Loading a thread's elements all at once takes more code, which only a sort of this many elements repays.
-const MIN_FOR_DEEP_LOADS: u64 = 1 << 14;
 /// The elements of one thread. An odd number keeps neighbouring threads in different banks.
 const RUNS: [u64; 3] = [3, 5, 9];
 /// The instructions of one step of a merge, beside its comparison.

@@ -6,6 +6,11 @@ use tile::{Axis, BANK_BYTES, CHUNK_BYTES, Contiguity, Interleave, LdsShape, PLAN
 use super::mma::Mma;
 use crate::scalar::storage;
 
+/// Through registers, one stage is filled while the other is multiplied.
+pub const STAGED_STAGES: u32 = 2;
+/// The most that a thread holds of tiles on their way to LDS.
+pub const MAX_STAGED_BYTES: u32 = 192;
+
 /// What is known of an operand whose rows are M or N, and whose columns are K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OperandSource {

@@ -1,11 +1,11 @@
 //! Reductions of elements across the threads of a group, which the tile layer does on scalars.
 
-use ir::{BinaryOp, DType, Graph};
+use ir::{BinaryOp, Graph};
 use kernel::{Index, Val};
 use tile::{Axis, Combiner, Layout};
 
-use super::KernelBuilder;
-use crate::scalar::{self, Element};
+use super::{KernelBuilder, tuple};
+use crate::scalar::Element;
 
 /// A workgroup as thread groups of `size` threads that are `spacing` apart. Both are powers of two.
 pub struct GroupLayout {
@@ -21,20 +21,6 @@ pub struct PartialReduction<'a> {
     combiner: Combiner<'a>,
 }
 
-fn to_scalars(elements: &[Element]) -> Vec<Val> {
-    elements.iter().flat_map(Element::parts).copied().collect()
-}
-
-fn to_elements(dtypes: &[DType], mut scalars: &[Val]) -> Vec<Element> {
-    let mut elements = Vec::new();
-    for &dtype in dtypes {
-        let (parts, rest) = scalars.split_at(scalar::register(dtype).1);
-        elements.push(Element::from_parts(dtype, parts));
-        scalars = rest;
-    }
-    elements
-}
-
 impl<'a> PartialReduction<'a> {
     /// `is_commutative` if the order of the two operands changes no bit of their combination.
     pub fn new(
@@ -42,9 +28,10 @@ impl<'a> PartialReduction<'a> {
         is_commutative: bool,
         combine: impl Fn(&[Element], &[Element]) -> Vec<Element> + 'a,
     ) -> Self {
-        let dtypes = super::tuple::dtypes(&elements);
-        let function =
-            move |x: &[Val], y: &[Val]| to_scalars(&combine(&to_elements(&dtypes, x), &to_elements(&dtypes, y)));
+        let dtypes = tuple::dtypes(&elements);
+        let function = move |x: &[Val], y: &[Val]| {
+            tuple::parts(&combine(&tuple::from_parts(&dtypes, x), &tuple::from_parts(&dtypes, y)))
+        };
         Self {
             elements,
             combiner: if is_commutative { Combiner::commutative(function) } else { Combiner::new(function) },
@@ -75,11 +62,11 @@ impl GroupLayout {
     /// Gives every member the combination of all members' elements, for each reduction.
     pub fn reduce(&self, k: &KernelBuilder, partials: &[PartialReduction]) -> Vec<Vec<Element>> {
         let own =
-            partials.iter().map(|own| tile::Partial { values: to_scalars(&own.elements), combiner: &own.combiner });
+            partials.iter().map(|own| tile::Partial { values: tuple::parts(&own.elements), combiner: &own.combiner });
         let mut totals: Vec<_> = own.collect();
         tile::reduce_threads(k, &self.layout, Axis::Column, &mut totals);
-        let dtypes = partials.iter().map(|own| super::tuple::dtypes(&own.elements));
-        dtypes.zip(totals).map(|(dtypes, total)| to_elements(&dtypes, &total.values)).collect()
+        let dtypes = partials.iter().map(|own| tuple::dtypes(&own.elements));
+        dtypes.zip(totals).map(|(dtypes, total)| tuple::from_parts(&dtypes, &total.values)).collect()
     }
 
     pub fn reduce_one(&self, k: &KernelBuilder, partial: PartialReduction) -> Vec<Element> {

@@ -89,10 +89,10 @@ pub fn sum(members: u64, row_bytes: u64, dtype: DType) -> Kernel {
     let wide = scalar::in_registers(dtype);
     kernel(length / lanes, |b, index| {
         let start = index * lanes;
-        let convert = |x: Element, to| if x.dtype == to { x } else { scalar::apply(b, &Op::Convert, &[x], to) };
+
         let load = |row: Buffer, start: &Index| {
             let vector = b.load_vector(None, row, start, lanes as u32);
-            let element = |lane| convert(Element::from_storage(b, dtype, &[b.extract(vector, lane)]), wide);
+            let element = |lane| Element::from_storage(b, dtype, &[b.extract(vector, lane)]).as_type(b, wide);
             Vec::from_iter((0..lanes as u32).map(element))
         };
         let add = |totals: Vec<Element>, terms: Vec<Element>| {
@@ -117,7 +117,7 @@ pub fn sum(members: u64, row_bytes: u64, dtype: DType) -> Kernel {
             });
             current()
         };
-        let stored = Vec::from_iter(totals.into_iter().map(|total| convert(total, dtype).to_storage(b)[0]));
+        let stored = Vec::from_iter(totals.into_iter().map(|total| total.as_type(b, dtype).to_storage(b)[0]));
         b.store(b.memory(Space::Output, scalar, length), &start, b.vector(&stored));
     })
 }

@@ -148,6 +148,12 @@ pub fn better_pivot(b: &Builder, x: &[Element], y: &[Element]) -> Vec<Element> {
     select_all(b, key.gt(other_key).unless(key.eq(other_key), row.lt(other_row)).val, x, y)
 }
 
+/// The unit roundoff of a type that matrices are computed in.
+pub fn roundoff(dtype: DType) -> f64 {
+    let epsilon = if dtype.real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    epsilon / 2.0
+}
+
 /// The least normal number of the type of `x`.
 pub fn min_normal(x: Expr) -> f64 {
     if x.scalar() == Scalar::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() }

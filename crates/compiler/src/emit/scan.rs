@@ -62,7 +62,7 @@ impl Scan<'_> {
         }
         let lines = Lines { length: chunks - 1, ..self.lines };
         let dtypes = tuple::unrounded(self.dtypes);
-        let [totals, carries] = [(); 2].map(|()| cx.scratch_tuples(&dtypes, lines.count() * lines.length));
+        let [totals, carries] = [(); 2].map(|()| cx.scratch_tuples(&dtypes, lines.elements()));
         self.launch(cx, level, chunks - 1, ScanPass::Totals(&totals));
         Scan {
             lines,
@@ -93,7 +93,7 @@ impl Scan<'_> {
             };
             let initial = match pass {
                 ScanPass::Results(Some(carries)) => {
-                    let previous = -k.min_index(-chunk + 1, 0);
+                    let previous = k.max_index(chunk - 1, 0);
                     let place = Lines { length: chunks - 1, ..self.lines }.place(&line, &previous);
                     tuple::relabel(&k.load_tuple(carries, &place), self.dtypes)
                 }

@@ -146,8 +146,7 @@ pub fn strided_deep<T>(
     load: impl Fn(&Index) -> T,
     finish: impl Fn(&Index, T),
 ) {
-    let count = (&end - &first + (step - 1)) / step;
-    let count = -b.min_index(-count, 0);
+    let count = b.max_index((&end - &first + (step - 1)) / step, 0);
     let extent = end.max() as u64;
     b.repeat(&count / loads, |iteration| {
         let places: Vec<_> = (0..loads).map(|i| below(b, &first + (&iteration * loads + i) * step, extent)).collect();

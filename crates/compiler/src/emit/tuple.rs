@@ -1,16 +1,32 @@
 //! One element of each of several arrays.
 
 use ir::DType;
-use kernel::{Builder, Index, Scalar};
+use kernel::{Builder, Index, Scalar, Val};
 
 use crate::emit::KernelBuilder;
 use crate::generate::{ArrayView, zero};
-use crate::scalar::{Element, Expr, in_registers};
+use crate::scalar::{Element, Expr, in_registers, register};
 
 pub type Tuple = Vec<Element>;
 
 pub fn dtypes(tuple: &[Element]) -> Vec<DType> {
     tuple.iter().map(|element| element.dtype).collect()
+}
+
+/// The scalars of all the elements, one after another.
+pub fn parts(tuple: &[Element]) -> Vec<Val> {
+    tuple.iter().flat_map(Element::parts).copied().collect()
+}
+
+/// The elements whose parts these scalars start with.
+pub fn from_parts(dtypes: &[DType], mut scalars: &[Val]) -> Tuple {
+    let mut tuple = Vec::new();
+    for &dtype in dtypes {
+        let (parts, rest) = scalars.split_at(register(dtype).1);
+        tuple.push(Element::from_parts(dtype, parts));
+        scalars = rest;
+    }
+    tuple
 }
 
 pub fn zeros(b: &Builder, dtypes: &[DType]) -> Tuple {

@@ -37,10 +37,15 @@ impl RootKind {
         let kind = match &node.op {
             Parameter(_) | Constant(_) | Iota { .. } | DeviceIndex => return Ok(RootKind::Given),
             While { .. } => return Ok(hero().unwrap_or(RootKind::Host)),
-            Case { .. } | Barrier | Sink | AfterAll | Send { .. } | Receive { .. } | Exchange(_) | Transfer(_) => {
-                return Ok(RootKind::Host);
-            }
-            CustomCall(_) => return Ok(RootKind::Host),
+            Case { .. }
+            | Barrier
+            | Sink
+            | AfterAll
+            | Send { .. }
+            | Receive { .. }
+            | Exchange(_)
+            | Transfer(_)
+            | CustomCall(_) => return Ok(RootKind::Host),
             _ if node.results.iter().all(|&result| elements(result) == 0) => return Ok(RootKind::Given),
             DynamicUpdateSlice if updates_in_place(elements(node.operands[1]), elements(node.operands[0])) => {
                 RootKind::Placing

@@ -6,7 +6,7 @@ use ir::Shape;
 use kernel::Index;
 
 use super::symbols::{Symbol, SymbolDigit};
-use crate::analysis::reshaped;
+use crate::analysis::{dim_with_stride, reshaped};
 
 /// The result, seen in the shape `from`, is written with its dimensions in this `order`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,8 +44,7 @@ impl OutputPermutation {
 
     /// The dimension of a result of this shape that becomes contiguous.
     pub fn contiguous_dim(&self, shape: &[u64]) -> Option<usize> {
-        let stride = ir::strides(&self.from)[*self.order.last()?];
-        ir::strides(shape).iter().zip(shape).position(|(&own, &extent)| own == stride && extent > 1)
+        dim_with_stride(shape, ir::strides(&self.from)[*self.order.last()?])
     }
 
     /// Where the element at `coordinates` of `shape` goes in an array of the shape `to`.

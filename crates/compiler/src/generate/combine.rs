@@ -104,7 +104,7 @@ impl Generator<'_> {
 
 fn multiply_add(b: &Builder, x: Element, y: Element, total: Element) -> Element {
     let dtype = total.dtype;
-    let factors = [x, y].map(|x| if x.dtype == dtype { x } else { scalar::apply(b, &Op::Convert, &[x], dtype) });
+    let factors = [x, y].map(|x| x.as_type(b, dtype));
     let (multiply, add) =
         if dtype == DType::Bool { (BinaryOp::And, BinaryOp::Or) } else { (BinaryOp::Multiply, BinaryOp::Add) };
     scalar::apply(b, &Op::Binary(add), &[total, scalar::apply(b, &Op::Binary(multiply), &factors, dtype)], dtype)

@@ -85,7 +85,7 @@ impl Generator<'_> {
         let b = kernel.builder();
         let element = self.element(kernel, value, at);
         let (least, most) = range(element.dtype);
-        let cast = if element.dtype.is_signed() { Cast::Signed } else { Cast::Unsigned };
+        let cast = scalar::extension(element.dtype);
         let scalar = if most <= i32::MAX.into() { Scalar::I32 } else { Scalar::I64 };
         let mut number = b.cast(cast, element.parts()[0], scalar);
         if most == LIMIT {

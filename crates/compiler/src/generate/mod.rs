@@ -14,7 +14,7 @@ use std::rc::Rc;
 use ir::{Graph, Literal, Node, Op, Value};
 use kernel::{Binary, Builder, Cast, Index, Scalar, Val, delinearize, linearize};
 pub use places::*;
-pub use region::apply;
+pub use region::{apply, takes_branch};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 

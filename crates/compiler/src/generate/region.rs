@@ -1,7 +1,7 @@
 //! Regions of scalars, such as combiners and comparators, as one thread evaluates them.
 
-use ir::{Graph, Op, Region};
-use kernel::{Compare, Scalar, Val};
+use ir::{Graph, Op};
+use kernel::{Builder, Compare, Scalar, Val};
 
 use super::{At, Generator, KernelArrays, Variables, zero};
 use crate::rewrite::ExcessPrecision;
@@ -36,9 +36,11 @@ pub fn apply(kernel: &dyn KernelArrays, region: &Graph, arguments: &[Element]) -
                 let operands = elements(&node.operands);
                 let zeros: Vec<_> = node.results.iter().map(|&result| zero(b, region.dtype(result))).collect();
                 let results = Variables::new(b, &zeros);
-                take_branch(kernel, operands[0].parts()[0], branches, |branch| {
-                    results.set(b, &apply(kernel, branch, &operands[1..]));
-                });
+                for (number, branch) in branches.iter().enumerate() {
+                    b.when(takes_branch(b, operands[0].parts()[0], number, branches.len()), || {
+                        results.set(b, &apply(kernel, branch, &operands[1..]));
+                    });
+                }
                 results.get(b)
             }
             _ => continue,
@@ -48,12 +50,8 @@ pub fn apply(kernel: &dyn KernelArrays, region: &Graph, arguments: &[Element]) -
     elements(&region.results).into_iter().map(Element::unfused).collect()
 }
 
-/// An index out of range takes the last branch.
-fn take_branch(kernel: &dyn KernelArrays, index: Val, branches: &[Region], run: impl Fn(&Graph)) {
-    let b = kernel.builder();
-    for (number, branch) in branches.iter().enumerate() {
-        let own = b.int(Scalar::I32, number as i64);
-        let test = if number + 1 == branches.len() { Compare::ULe } else { Compare::Eq };
-        b.when(b.compare(test, own, index), || run(branch));
-    }
+/// Whether `index` takes the branch with this number, of `count`. One that is out of range takes the last.
+pub fn takes_branch(b: &Builder, index: Val, number: usize, count: usize) -> Val {
+    let test = if number + 1 == count { Compare::ULe } else { Compare::Eq };
+    b.compare(test, b.int(Scalar::I32, number as i64), index)
 }

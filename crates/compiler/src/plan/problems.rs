@@ -4,13 +4,13 @@ use cranelift_entity::EntitySet;
 use ir::{Graph, Linalg, Node, Op, TensorType, Value, WindowDim};
 use kernel::linearize;
 use rustc_hash::FxHashMap;
-use tile::{Axis, Contiguity, SCALE_BLOCK};
+use tile::{Axis, Contiguity};
 
 use super::Config;
 use super::blocked::{self, Storage, View};
 use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RHS};
 use crate::analysis::{Lines, MatrixBatch, ReductionDomain, ScatterCombiner, ScatterShape};
-use crate::analysis::{counting_type, fourier_passes, is_movement, sort_keys, unshaped};
+use crate::analysis::{counting_type, dim_with_stride, fourier_passes, is_movement, sort_keys, unshaped};
 use crate::context::CompileContext;
 use crate::cost::attention::AttentionProblem;
 use crate::cost::direct_convolution::{self, DirectConvolutionProblem};
@@ -141,10 +141,8 @@ impl Described<'_> {
         let reads = self.fusion.reads.iter();
         let digits = reads.filter_map(|read| Some((read, read.contiguous_digit(Symbol::Operand(operand))?)));
         let (_, digit) = digits.max_by_key(|(read, _)| self.graph.ty(read.value).bytes())?;
-        let with_stride =
-            |wanted| ir::strides(shape).iter().zip(shape).position(|(&own, &extent)| own == wanted && extent > 1);
         // Two 4-bit neighbours have one address.
-        with_stride(digit.stride).or_else(|| with_stride(digit.stride / 2))
+        dim_with_stride(shape, digit.stride).or_else(|| dim_with_stride(shape, digit.stride / 2))
     }
 
     /// Whether an operand's elements are those of an array in memory, in aligned chunks along its contiguous dimension.
@@ -193,10 +191,7 @@ impl Described<'_> {
         match &node.op {
             Op::Dot(_) | Op::RaggedDot { .. } | Op::Convolution(_) => self.contraction(&epilogues[0]),
             Op::ScaledDot => {
-                let (&[batch, m, n], blocks) = (&self.result(0).shape[..], self.operand(2).shape[2]) else {
-                    unreachable!("the rule gives a batch of matrices")
-                };
-                let sizes = GemmSizes { batch, m, n, k: blocks * u64::from(SCALE_BLOCK) };
+                let sizes = GemmSizes::of_scaled_dot(graph, node);
                 let operands = [LHS, RHS].map(|operand| self.operand(operand).dtype);
                 ScaledGemmProblem { sizes, operands, result: self.result(0).dtype }
                     .choose_once(context)

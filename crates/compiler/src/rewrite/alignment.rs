@@ -1,8 +1,8 @@
 //! Pads a large product whose rows start at odd addresses, so that its tiles move in whole chunks.
 
-use ir::{Builder, DotDims, Op, TensorType, Value, other_dims};
+use ir::{Builder, DotDims, Op, TensorType, Value};
 
-use crate::analysis::contraction::GemmSizes;
+use crate::analysis::contraction::{GemmSizes, OperandDims};
 use crate::cost::VECTOR_BYTES;
 use crate::cost::gemm::is_worth_aligning;
 
@@ -16,18 +16,18 @@ pub fn pad(
 ) -> Option<Value> {
     let dtype = b.dtype(operands[0]);
     let unit = VECTOR_BYTES / dtype.bytes();
-    let bound = [[&dims.lhs_batch, &dims.lhs_contracting], [&dims.rhs_batch, &dims.rhs_contracting]];
+
     let mut shapes = operands.map(|operand| b.shape(operand).to_vec());
-    let free = [0, 1].map(|side| other_dims(shapes[side].len(), &[&bound[side][0][..], bound[side][1]].concat()));
+    let sides = [0, 1].map(|side| OperandDims::of(dims, side, shapes[side].len()));
     let last_dims = [(0, shapes[0].len() - 1), (1, shapes[1].len() - 1)];
-    for (side, dim) in last_dims.into_iter().chain(free[1].last().map(|&dim| (1, dim))) {
+    for (side, dim) in last_dims.into_iter().chain(sides[1].free.last().map(|&dim| (1, dim))) {
         let extent = shapes[side][dim];
-        if bound[side][0].contains(&dim) || !is_worth_aligning(sizes, dtype, extent) {
+        if sides[side].batch.contains(&dim) || !is_worth_aligning(sizes, dtype, extent) {
             continue;
         }
         shapes[side][dim] = extent.next_multiple_of(unit);
-        if let Some(place) = bound[side][1].iter().position(|&contracted| contracted == dim) {
-            shapes[1 - side][bound[1 - side][1][place]] = shapes[side][dim];
+        if let Some(place) = sides[side].contracting.iter().position(|&contracted| contracted == dim) {
+            shapes[1 - side][sides[1 - side].contracting[place]] = shapes[side][dim];
         }
     }
     if shapes.iter().zip(operands).all(|(shape, operand)| shape == b.shape(operand)) {
@@ -38,7 +38,7 @@ pub fn pad(
         true => operands[side],
         false => b.pad(operands[side], zero, &vec![0; shapes[side].len()], &shapes[side]),
     });
-    let of_result = [(0, &dims.lhs_batch), (0, &free[0]), (1, &free[1])];
+    let of_result = [(0, sides[0].batch), (0, &sides[0].free), (1, &sides[1].free)];
     let shape: Vec<u64> = of_result.into_iter().flat_map(|(side, dims)| ir::extents(&shapes[side], dims)).collect();
     let product = b.emit(Op::Dot(dims.clone().into()), &padded, result.with_shape(&shape));
     Some(b.slice(product, &vec![0; shape.len()], &result.shape))

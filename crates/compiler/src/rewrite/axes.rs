@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 
-use ir::{BinaryOp, Builder, DType, DotDims, Graph, Node, Op, Shape, Value, other_dims};
+use ir::{BinaryOp, Builder, DType, Graph, Node, Op, Shape, Value, other_dims};
 use smallvec::SmallVec;
+
+use crate::analysis::contraction::OperandDims;
 
 pub type Axis = usize;
 pub type Axes = SmallVec<[Axis; 6]>;
@@ -219,9 +221,9 @@ impl<'a> Space<'a> {
         let batch: Vec<Axes> = result.by_ref().take(dims.lhs_batch.len()).collect();
         let contracted = self.features(&ir::extents(self.graph.shape(node.operands[0]), &dims.lhs_contracting));
         Some([0, 1].map(|side| {
-            let roles = Roles::of(self.graph, node, dims, side);
-            let free: Vec<Axes> = result.by_ref().take(roles.free.len()).collect();
-            roles.assemble(node.operands[side], [&batch, &contracted, &free])
+            let own = OperandDims::of(dims, side, self.graph.ty(node.operands[side]).rank());
+            let free: Vec<Axes> = result.by_ref().take(own.free.len()).collect();
+            assembled(node.operands[side], &own, [&batch, &contracted, &free])
         }))
     }
 
@@ -229,14 +231,14 @@ impl<'a> Space<'a> {
     pub fn multiplied_to(&self, view: &View, user: &Node, side: usize) -> Option<[View; 2]> {
         let Op::Dot(dims) = &user.op else { return None };
         let by_dim = self.by_dim(view)?;
-        let own = Roles::of(self.graph, user, dims, side);
-        let other = Roles::of(self.graph, user, dims, 1 - side);
+        let [own, other] =
+            [side, 1 - side].map(|side| OperandDims::of(dims, side, self.graph.ty(user.operands[side]).rank()));
         let [batch, contracted, free] = [own.batch, own.contracting, &own.free]
             .map(|dims| Vec::from_iter(dims.iter().map(|&dim| by_dim[dim].clone())));
         let features = self.features(&ir::extents(self.graph.shape(user.operands[1 - side]), &other.free));
         let result = if side == 0 { [&batch, &free, &features] } else { [&batch, &features, &free] };
         let result = View { value: user.results[0], axes: result.into_iter().flatten().flatten().copied().collect() };
-        Some([other.assemble(user.operands[1 - side], [&batch, &contracted, &features]), result])
+        Some([assembled(user.operands[1 - side], &other, [&batch, &contracted, &features]), result])
     }
 
     /// An array of a new graph that runs along `from`, as one with a dimension for each group of axes. It is repeated
@@ -274,30 +276,11 @@ fn joined(value: Value, by_dim: &[Axes], dims: &[usize]) -> View {
     View { value, axes: dims.iter().flat_map(|&dim| by_dim[dim].clone()).collect() }
 }
 
-/// The dimensions of one operand of a `Dot`.
-struct Roles<'a> {
-    batch: &'a [usize],
-    contracting: &'a [usize],
-    free: ir::Dims,
-}
-
-impl<'a> Roles<'a> {
-    fn of(graph: &Graph, node: &Node, dims: &'a DotDims, side: usize) -> Self {
-        let [batch, contracting]: [&[usize]; 2] =
-            if side == 0 { [&dims.lhs_batch, &dims.lhs_contracting] } else { [&dims.rhs_batch, &dims.rhs_contracting] };
-        Self {
-            batch,
-            contracting,
-            free: other_dims(graph.ty(node.operands[side]).rank(), &[batch, contracting].concat()),
-        }
-    }
-
-    /// From the axes of its batch, contracting and free dimensions.
-    fn assemble(&self, value: Value, axes: [&Vec<Axes>; 3]) -> View {
-        let dims = [self.batch, self.contracting, &self.free].concat();
-        let by_role: Vec<Axes> = axes.into_iter().flatten().cloned().collect();
-        joined(value, &by_role, &ir::inverse_permutation(&dims))
-    }
+/// An operand of a `Dot`, from the axes of its batch, contracting and free dimensions.
+fn assembled(value: Value, dims: &OperandDims, axes: [&Vec<Axes>; 3]) -> View {
+    let dims = [dims.batch, dims.contracting, &dims.free].concat();
+    let by_role: Vec<Axes> = axes.into_iter().flatten().cloned().collect();
+    joined(value, &by_role, &ir::inverse_permutation(&dims))
 }
 
 pub fn is_usual_float(dtype: DType) -> bool {

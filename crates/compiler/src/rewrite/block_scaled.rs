@@ -6,6 +6,7 @@ use tile::SCALE_BLOCK;
 use super::Rewriter;
 use super::packing::as_bytes;
 use crate::analysis::contraction::Contraction;
+use crate::analysis::dim_with_stride;
 use crate::cost::gemm::streamed_operand;
 use crate::cost::scaled_gemm;
 
@@ -80,18 +81,13 @@ fn is_wide(dtype: DType) -> bool {
     matches!(dtype, DType::BF16 | DType::F32)
 }
 
-/// The dimension that has this stride, and more than one element.
-fn dim_with(shape: &[u64], stride: u64) -> Option<usize> {
-    strides(shape).iter().zip(shape).position(|(&own, &extent)| own == stride && extent > 1)
-}
-
 /// For a move that keeps blocks along a stride whole, the stride that they have in its operand.
 fn stride_before(graph: &Graph, node: &Node, stride: u64) -> Option<u64> {
     let shape = graph.shape(node.results[0]);
     match &node.op {
         Op::Reshape => Some(stride),
         Op::Transpose { permutation } => {
-            let dim = dim_with(shape, stride).filter(|&dim| shape[dim].is_multiple_of(BLOCK))?;
+            let dim = dim_with_stride(shape, stride).filter(|&dim| shape[dim].is_multiple_of(BLOCK))?;
             Some(strides(graph.shape(node.operands[0]))[permutation[dim]])
         }
         _ => None,
@@ -123,7 +119,7 @@ fn block_scales<'a>(graph: &'a Graph, at: Moved<'a>, stride: Option<u64>) -> Opt
         _ if !is_wide(*dtype) && *dtype != DType::F8E8M0FNU => return None,
         (Op::Convert, _) | (Op::Reshape | Op::Transpose { .. } | Op::Broadcast { .. }, None) => stride,
         (Op::Broadcast { dims }, Some(stride)) => {
-            let dim = dim_with(shape, stride).filter(|&dim| shape[dim].is_multiple_of(BLOCK))?;
+            let dim = dim_with_stride(shape, stride).filter(|&dim| shape[dim].is_multiple_of(BLOCK))?;
             let own = dims.iter().position(|&place| place == dim);
             own.is_none_or(|own| graph.shape(node.operands[0])[own] == 1).then_some(None)?
         }

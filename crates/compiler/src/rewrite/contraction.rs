@@ -1,10 +1,10 @@
 //! Replaces the products that tiles do not suit with operations that fuse better or are simpler.
 
-use ir::{BinaryOp, Builder, Dims, DotDims, Node, Op, TensorType, Value, other_dims};
+use ir::{BinaryOp, Builder, Dims, DotDims, Node, Op, TensorType, Value};
 
 use super::dilation::by_phases;
 use super::{Rewriter, alignment, block_scaled, precision, ragged, siblings, storage};
-use crate::analysis::contraction::{Contraction, accumulator_type};
+use crate::analysis::contraction::{Contraction, OperandDims, accumulator_type};
 use crate::cost::gemm::{self, is_thin};
 
 /// What stands for a `Dot` or a `Convolution`, if it should not stay as it is.
@@ -42,19 +42,21 @@ fn as_reduction(b: &mut Builder, dims: &DotDims, operands: [Value; 2], result: &
     let dtype = b.dtype(operands[0]);
     let sum = accumulator_type(dtype.real(), result.dtype.real());
     let sum = sum.complex().filter(|_| dtype.is_complex()).unwrap_or(sum);
-    let bound = [[&dims.lhs_batch[..], &dims.lhs_contracting], [&dims.rhs_batch, &dims.rhs_contracting]];
+
     // The products are laid out as the larger operand is, inside the free dimensions of the smaller.
     let large = usize::from(b.ty(operands[1]).elements() > b.ty(operands[0]).elements());
     let small = 1 - large;
     let shapes = operands.map(|operand| b.shape(operand).to_vec());
-    let free = [0, 1].map(|side| other_dims(shapes[side].len(), &bound[side].concat()));
-    let outer = free[small].len();
-    let shape: Vec<u64> = free[small].iter().map(|&dim| shapes[small][dim]).chain(shapes[large].clone()).collect();
+    let sides = [0, 1].map(|side| OperandDims::of(dims, side, shapes[side].len()));
+    let shared = |side: usize| [sides[side].batch, sides[side].contracting].concat();
+    let outer = sides[small].free.len();
+    let shape: Vec<u64> =
+        sides[small].free.iter().map(|&dim| shapes[small][dim]).chain(shapes[large].clone()).collect();
     let mut places = shapes.each_ref().map(|shape| (outer..outer + shape.len()).collect::<Dims>());
-    for (place, &dim) in free[small].iter().enumerate() {
+    for (place, &dim) in sides[small].free.iter().enumerate() {
         places[small][dim] = place;
     }
-    for (mine, theirs) in bound[small].concat().into_iter().zip(bound[large].concat()) {
+    for (mine, theirs) in shared(small).into_iter().zip(shared(large)) {
         places[small][mine] = outer + theirs;
     }
     let [x, y] = [0, 1].map(|side| {
@@ -62,11 +64,11 @@ fn as_reduction(b: &mut Builder, dims: &DotDims, operands: [Value; 2], result: &
         b.convert(repeated, sum)
     });
     let products = b.mul(x, y);
-    let mut reduced: Dims = bound[0][1].iter().map(|&dim| places[0][dim]).collect();
+    let mut reduced: Dims = sides[0].contracting.iter().map(|&dim| places[0][dim]).collect();
     reduced.sort_unstable();
     let sums = if reduced.is_empty() { products } else { b.reduce(BinaryOp::Add, products, &reduced) };
-    let wanted = bound[0][0].iter().chain(&free[0]).map(|&dim| places[0][dim]);
-    let wanted = wanted.chain(free[1].iter().map(|&dim| places[1][dim]));
+    let wanted = sides[0].batch.iter().chain(&sides[0].free).map(|&dim| places[0][dim]);
+    let wanted = wanted.chain(sides[1].free.iter().map(|&dim| places[1][dim]));
     let permutation: Dims = wanted.map(|place| place - reduced.partition_point(|&dim| dim < place)).collect();
     b.transpose(sums, &permutation)
 }

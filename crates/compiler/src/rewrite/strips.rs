@@ -2,9 +2,10 @@
 //!
 //! The host waits once for each strip, and queues its iterations without waiting. A second loop runs what is left.
 
-use ir::{BinaryOp, Builder, DType, Direction, Graph, Node, NodeId, Op, Region, TensorType, Value, Values};
+use ir::{Builder, DType, Graph, Node, NodeId, Op, Region, TensorType, Value, Values};
 
 use super::host_loop::parameters_like;
+use crate::analysis::counts_up;
 use crate::error::Error;
 
 const STRIP: i64 = 8;
@@ -35,22 +36,12 @@ pub fn in_strips(graph: &Graph, loops: &[NodeId]) -> Result<Option<Graph>, Error
 /// The operands that a loop compares, if it runs while a carry is less than an invariant and adds one to that carry.
 fn counter_and_bound(node: &Node) -> Option<[usize; 2]> {
     let Op::While { condition, body } = &node.op else { return None };
-    let test = condition.def(condition.results[0]);
-    let (Op::Compare { direction: Direction::Lt, .. }, &[counter, bound]) = (&test.op, &test.operands[..]) else {
-        return None;
-    };
-    let (&Op::Parameter(counter), &Op::Parameter(bound)) = (&condition.def(counter).op, &condition.def(bound).op)
-    else {
-        return None;
-    };
-    let update = body.def(*body.results.get(counter)?);
-    let counts = update.op == Op::Binary(BinaryOp::Add)
-        && update.operands[0] == body.parameters()[counter]
-        && matches!(body.dtype(update.results[0]), DType::I32 | DType::I64)
-        && body.literal(update.operands[1]).is_some_and(|step| step.get(0).as_i128() == 1);
+    let (counter, bound) = counts_up(condition, body)?;
+    let Op::Parameter(bound) = condition.def(bound).op else { return None };
+    let is_wide = matches!(body.dtype(body.results[counter]), DType::I32 | DType::I64);
     let is_plain = body.nodes().len() <= MAX_NODES
         && body.nodes().all(|(_, inner)| !inner.op.takes_tokens() || matches!(inner.op, Op::Parameter(_)));
-    (counts && is_plain && bound >= node.results.len() && !node.op.has_effects()).then_some([counter, bound])
+    (is_wide && is_plain && bound >= node.results.len() && !node.op.has_effects()).then_some([counter, bound])
 }
 
 /// The carries after as many whole strips as fit.

@@ -26,7 +26,8 @@ pub(super) fn wrap(x: Expr, dtype: DType) -> Expr {
     if dtype.is_signed() { signed(x, dtype) } else { unsigned(x, dtype) }
 }
 
-pub(super) fn extension(dtype: DType) -> Cast {
+/// The cast that widens an integer of this type.
+pub fn extension(dtype: DType) -> Cast {
     if dtype.is_signed() { Cast::Signed } else { Cast::Unsigned }
 }
 

@@ -18,7 +18,8 @@ pub use complex::Complex;
 pub use convert::convert;
 pub use expr::Expr;
 pub use float::polynomial;
-use ir::{BinaryOp, DType, Op, UnaryOp};
+pub use integer::extension;
+use ir::{BinaryOp, DType, Number, Op, UnaryOp};
 use kernel::{Builder, Cast, Scalar, Val};
 use smallvec::{SmallVec, smallvec};
 
@@ -129,6 +130,11 @@ impl Element {
         }
     }
 
+    /// The element in another type. In its own, it keeps its excess precision, which [`convert`] would round away.
+    pub fn as_type(self, b: &Builder, dtype: DType) -> Self {
+        if self.dtype == dtype { self } else { convert(b, self, dtype) }
+    }
+
     /// The value without excess precision, which only 16-bit floats can have.
     fn exact(self, b: &Builder) -> Expr<'_> {
         if self.dtype.bits() == 16 { self.rounded(b).expr(b) } else { self.expr(b) }
@@ -142,6 +148,11 @@ pub fn constant(b: &Builder, dtype: DType, bytes: &[u8]) -> Element {
     let stored: SmallVec<[Val; 2]> =
         bytes.chunks(scalar.bytes() as usize).map(|part| b.bits(scalar, word(part))).collect();
     Element::from_storage(b, dtype, &stored)
+}
+
+/// The element that is nearest to a number.
+pub fn from_number(b: &Builder, dtype: DType, number: Number) -> Element {
+    constant(b, dtype, &dtype.encode(number).to_le_bytes()[..dtype.bytes() as usize])
 }
 
 /// A signed integer of any width, converted.

@@ -62,7 +62,7 @@ pub fn transfer_bytes(commands: &[Command], arrays: &Arrays) -> u64 {
         if let Command::Transfer { transfer, .. } = command {
             let bytes = arrays.bytes(transfer.from).min(arrays.bytes(transfer.to));
             largest = bytes.max(largest);
-            slots += if transfer.window.as_ref().is_some_and(|window| window.iterations.is_some()) { bytes } else { 0 };
+            slots += if sweeping(command).is_some() { bytes } else { 0 };
         }
         largest = command.nested().into_iter().map(|inner| transfer_bytes(inner, arrays)).fold(largest, u64::max);
     }

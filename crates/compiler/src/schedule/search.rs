@@ -142,8 +142,9 @@ impl Search<'_> {
     /// Lets exchanges and transfers run beside kernels, with temporaries of no more than `room`.
     fn overlap(&self, placed: Placed, room: u64) -> Placed {
         let least = placed.places.temporary_bytes;
+        let has_exchange = overlap::has_exchange(&placed.commands);
         let mut wanted = overlap::transfer_bytes(&placed.commands, self.arrays);
-        if overlap::has_exchange(&placed.commands) {
+        if has_exchange {
             let used = self.signature.memory_use();
             let total = used.arguments.saturating_add(used.results).saturating_add(least);
             wanted = wanted.max(total / OVERLAP_FRACTION).max(MIN_OVERLAP_BYTES);
@@ -152,7 +153,7 @@ impl Search<'_> {
         }
         let budget = wanted.min(room.saturating_sub(least));
         // The pass counts live bytes, and the gaps between arrays come on top.
-        let most = if overlap::has_exchange(&placed.commands) { wanted + wanted / 4 } else { 2 * wanted };
+        let most = if has_exchange { wanted + wanted / 4 } else { 2 * wanted };
         let most = most.min(room.saturating_sub(least));
         for allowance in [budget, budget / 2, 0] {
             let commands = overlap::spread(&placed.commands, self.arrays, allowance);

@@ -11,7 +11,7 @@ use tile::{Axis, CHUNK_BYTES, Contiguity, Interleave, SLOT_GROUP};
 
 use super::mma::{MainLoop, Mma, TileProduct, Work};
 use super::split_k::SplitK;
-use super::tile_load::{OperandSource, TileLoad};
+use super::tile_load::{MAX_STAGED_BYTES, OperandSource, STAGED_STAGES, TileLoad};
 use super::{Costly, MAX_REGISTERS, Machine, Problem, Resources, SPARE_REGISTERS, VECTOR_BYTES};
 use crate::analysis::contraction::{Contraction, GROUP_BOUNDS, GemmDim, GemmSizes, LHS, RESULT, RHS, precision_of};
 
@@ -20,14 +20,11 @@ const TILE_SIDES: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
 const WAVE_GRIDS: [[u32; 2]; 9] = [[1, 1], [2, 1], [1, 2], [4, 1], [2, 2], [1, 4], [8, 1], [4, 2], [2, 4]];
 /// The K of an iteration, in planes of an LDS tile.
 const PLANES: [u32; 4] = [1, 2, 4, 8];
-/// Through registers, one stage is filled while the other is multiplied.
-const STAGED_STAGES: u32 = 2;
 const DIRECT_STAGES: [u32; 4] = [2, 3, 4, 6];
 /// Plain FMAs gain nothing from more K in an iteration, unless the tile is small.
 const MAX_FMA_STAGE_BYTES: u32 = 32 << 10;
 /// What a thread loads in one iteration.
 const MAX_LOADED_BYTES: u32 = 256;
-const MAX_STAGED_BYTES: u32 = 192;
 const MIN_ITERATIONS_PER_SPLIT: u64 = 4;
 /// A wave on each SIMD.
 const MIN_THREADS_WITH_AGPRS: u32 = 256;
@@ -95,8 +92,8 @@ impl GemmProblem {
             if matches!(ragged, Some((Ragged::Contracted, _))) && contiguity.axis == Axis::Column {
                 contiguity = Contiguity::NONE;
             }
-            let has_chunks = u64::from(contiguity.run) * operands.bytes() >= CHUNK_BYTES.into();
-            OperandSource { contiguity, is_plain: plain[operand] && has_chunks }
+
+            OperandSource { contiguity, is_plain: plain[operand] && contiguity.has_chunks(operands.bytes()) }
         };
         Self {
             sizes: contraction.sizes(),

@@ -11,7 +11,7 @@ use std::fmt;
 use ir::Linalg;
 use target::Target;
 
-use super::{Machine, Problem, Roofline, THREADS};
+use super::{MIN_FOR_DEEP_LOADS, Machine, Problem, Roofline, THREADS};
 use crate::analysis::MatrixBatch;
 
 /// The columns of a right-hand side that one group solves for.
@@ -22,8 +22,6 @@ const MAX_SMALL_SIDE: u64 = 128;
 /// The LDS that is left to reductions, and the most that the triangle of a solve takes.
 const SPARE_LDS: u64 = 12 << 10;
 const MAX_TRIANGLE_BYTES: u64 = 8 << 10;
-/// From this many elements on, a thread has several loads of an operand in flight.
-const MIN_FOR_DEEP_LOADS: u64 = 1 << 14;
 /// To update one element in one step, and to find a step's pivot, reflector or rotation.
 const UPDATE_INSTRUCTIONS: f64 = 6.0;
 const STEP_INSTRUCTIONS: f64 = 60.0;

@@ -14,7 +14,7 @@ use super::Task;
 use super::task::{divide, either, in_batches};
 use crate::emit::KernelBuilder;
 use crate::emit::combining::{GroupLayout, PartialReduction};
-use crate::emit::number::Number;
+use crate::emit::number::{Number, roundoff};
 use crate::plan::blocked::{Merge, MergeStep, View};
 use crate::scalar::Expr;
 
@@ -84,7 +84,7 @@ pub fn step(task: &Task, merge: &Merge, step: MergeStep, lanes: u64) {
         segment: Segment::of(k, &row, &half, n),
         row,
         exists: k.less(wanted, n),
-        roundoff: if merge.values.batch.dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() } / 2.0,
+        roundoff: roundoff(merge.values.batch.dtype),
     };
     match step {
         MergeStep::Rank => merger.rank(),

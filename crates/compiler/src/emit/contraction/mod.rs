@@ -11,27 +11,23 @@ pub mod tile_product;
 
 use std::ops::Range;
 
-use ir::{DType, Op};
+use ir::DType;
 use kernel::{Builder, Index, Scalar, Val};
 use tile::Masked;
 
 use super::KernelBuilder;
 use crate::analysis::contraction::Contraction;
-use crate::scalar::{self, Element};
-
-pub fn convert(b: &Builder, element: Element, to: DType) -> Element {
-    if element.dtype == to { element } else { scalar::apply(b, &Op::Convert, &[element], to) }
-}
+use crate::scalar::Element;
 
 /// An element of an accumulator as one of a result. A 16-bit float keeps its excess precision.
 pub fn from_accumulator(b: &Builder, sum: Val, accumulator: DType, result: DType) -> Element {
     let has_excess = matches!(result, DType::F16 | DType::BF16) && accumulator == DType::F32;
-    convert(b, Element::from_parts(if has_excess { result } else { accumulator }, &[sum]), result)
+    Element::from_parts(if has_excess { result } else { accumulator }, &[sum]).as_type(b, result)
 }
 
 /// An element of an operand, as a `dtype` is stored.
 fn operand_as(k: &KernelBuilder, operand: usize, coordinates: &[Index], dtype: DType) -> Val {
-    convert(k, k.operand(operand, coordinates), dtype).to_storage(k)[0]
+    k.operand(operand, coordinates).as_type(k, dtype).to_storage(k)[0]
 }
 
 /// The same where the loops of a contraction stand at `counters`, which may be in a convolution's padding.

@@ -8,22 +8,14 @@ use super::from_accumulator;
 use super::gemm::Place;
 use super::operand_tile::OperandTile;
 use super::tile_product::TileProduct;
-use crate::analysis::contraction::GemmSizes;
+use crate::analysis::contraction::{GemmSizes, SCALES};
 use crate::emit::EmitContext;
 use crate::plan::ScaledGemmConfig;
-
-/// The number of the first operand's scales.
-const SCALES: usize = 2;
 
 pub fn emit(cx: &EmitContext, &ScaledGemmConfig { instruction, bytes: ref config }: &ScaledGemmConfig) {
     let result = cx.result_type(0);
     let blocks = cx.operand_type(SCALES).shape[2];
-    let sizes = GemmSizes {
-        batch: result.shape[0],
-        m: result.shape[1],
-        n: result.shape[2],
-        k: blocks * u64::from(SCALE_BLOCK),
-    };
+    let sizes = GemmSizes::of_scaled_dot(cx.graph, cx.node);
     let steps = config.tile[2] / instruction.k;
     cx.launch(config.workgroups(sizes), config.threads(), |k| {
         let place = &Place::of(k, config, sizes);

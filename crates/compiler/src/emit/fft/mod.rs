@@ -75,7 +75,7 @@ struct DeviceLines {
 
 impl DeviceLines {
     fn new(cx: &EmitContext, dtype: DType, lines: Lines) -> Self {
-        Self { array: cx.scratch(dtype, lines.count() * lines.length), lines }
+        Self { array: cx.scratch(dtype, lines.elements()), lines }
     }
 
     fn read<'k>(self, k: &'k KernelBuilder, line: &Index, at: &Index) -> Complex<'k> {

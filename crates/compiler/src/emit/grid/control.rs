@@ -1,11 +1,11 @@
 //! A program's loops and branches. All of its threads take them together.
 
 use ir::{Node, Value};
-use kernel::{Compare, Index, Scalar};
+use kernel::Index;
 
 use super::Program;
 use super::product::Early;
-use crate::generate::{At, Generator, Variables};
+use crate::generate::{At, Generator, Variables, takes_branch};
 use crate::plan::grid::{Assignment, Branch, Loop, Place, Step, Uses};
 
 impl Program<'_, '_> {
@@ -97,20 +97,18 @@ impl Program<'_, '_> {
         }
     }
 
-    /// An index out of range takes the last branch.
     pub(super) fn branch(&self, outside: &Generator, node: &Node, branches: &[Branch], step: &Step) {
         let k = self.k;
         let variables = Vec::from_iter(step.kept.iter().map(|&(_, slot)| self.slots.variables(slot)));
         let index = outside.element(k, node.operands[0], &At::scalar(k)).parts()[0];
         self.pending.borrow_mut().reads.extend(&step.uses.reads);
         for (number, Branch { block, results }) in branches.iter().enumerate() {
-            let test = if number + 1 == branches.len() { Compare::ULe } else { Compare::Eq };
             let take = || {
                 let generator = Generator::nested(&block.graph, &block.excess, outside, &node.operands[1..]);
                 self.run(block, &generator, &Early::default());
                 self.give(&generator, results, &variables);
             };
-            self.maybe(|| k.when(k.compare(test, k.int(Scalar::I32, number as i64), index), take));
+            self.maybe(|| k.when(takes_branch(k, index, number, branches.len()), take));
         }
         step.kept.iter().zip(&variables).for_each(|(&(_, slot), variables)| self.slots.restore(slot, variables));
     }

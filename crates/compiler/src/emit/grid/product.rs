@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use tile::{Accumulator, Axis, Contiguity, LdsTile, Masked, Operand, PipelinedLoop, Tile, Window};
 
 use super::Program;
+use crate::emit::contraction::from_accumulator;
 use crate::emit::contraction::operand_tile::OperandTile;
-use crate::emit::contraction::{convert, from_accumulator};
 use crate::generate::{At, Generator};
 use crate::plan::grid::{Action, Loop, Product, Staging, Step, Sweep, Timing};
 use crate::scalar::storage;
@@ -102,7 +102,7 @@ impl Program<'_, '_> {
 
     fn as_operand(&self, generator: &Generator, product: &Product, side: usize, at: &At) -> Val {
         let element = generator.element(self.k, product.factors[side].value, at);
-        convert(self.k, element, product.mma.operand).to_storage(self.k)[0]
+        element.as_type(self.k, product.mma.operand).to_storage(self.k)[0]
     }
 
     /// An operand as the threads have it in a sweep, with zeros beyond its edges.

@@ -1,10 +1,11 @@
 //! A program's reductions and scans.
 
-use ir::{DType, Node, Op, other_dims};
+use ir::{Node, Op, other_dims};
 use kernel::{Index, Val, Var};
 use tile::{Axis, Combiner, Tile};
 
 use super::{Point, Program};
+use crate::emit::tuple;
 use crate::generate::{At, Generator, Variables, select_all, zero};
 use crate::plan::grid::{Step, Sweep, place};
 use crate::scalar::{self, Element};
@@ -21,16 +22,14 @@ impl Program<'_, '_> {
             .as_binary()
             .and_then(|op| op.identity(dtypes[0]))
             .filter(|_| !dtypes[0].is_complex())
-            .map(|number| {
-                scalar::constant(k, dtypes[0], &dtypes[0].encode(number).to_le_bytes()[..dtypes[0].bytes() as usize])
-            });
+            .map(|number| scalar::from_number(k, dtypes[0], number));
         let tuple = |exists: Val, elements: &[Element]| match identity {
             Some(identity) => scalar::select(k, exists, elements[0], identity).parts().to_vec(),
-            None => elements.iter().flat_map(|element| element.parts()).copied().chain([exists]).collect(),
+            None => [tuple::parts(elements), vec![exists]].concat(),
         };
         let flag = |tuple: &[Val]| if identity.is_some() { k.bool(true) } else { tuple[tuple.len() - 1] };
         let merge = |x: &[Val], y: &[Val]| {
-            let (first, second) = (elements_of(&dtypes, x), elements_of(&dtypes, y));
+            let (first, second) = (tuple::from_parts(&dtypes, x), tuple::from_parts(&dtypes, y));
             let both = k.apply(combine, &[&first[..], &second].concat());
             tuple(k.or(flag(x), flag(y)), &select_all(k, flag(x), &select_all(k, flag(y), &both, &first), &second))
         };
@@ -76,7 +75,8 @@ impl Program<'_, '_> {
             }
             let first = Vec::from_iter(initial.iter().map(|&value| generator.element(k, value, &At::scalar(k))));
             let finish = |register: usize| {
-                let total = elements_of(&dtypes, &Vec::from_iter(tiles.iter().map(|tile| tile.values()[register])));
+                let total =
+                    tuple::from_parts(&dtypes, &Vec::from_iter(tiles.iter().map(|tile| tile.values()[register])));
                 let is_plain = identity.is_some_and(|identity| identity.parts() == first[0].parts());
                 if is_plain { total } else { k.apply(combine, &[&first[..], &total].concat()) }
             };
@@ -121,14 +121,4 @@ impl Program<'_, '_> {
             });
         });
     }
-}
-
-/// The elements whose parts a tuple starts with.
-fn elements_of(dtypes: &[DType], mut parts: &[Val]) -> Vec<Element> {
-    let next = |&dtype: &DType| {
-        let own;
-        (own, parts) = parts.split_at(scalar::register(dtype).1);
-        Element::from_parts(dtype, own)
-    };
-    dtypes.iter().map(next).collect()
 }

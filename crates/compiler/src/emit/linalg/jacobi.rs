@@ -1,11 +1,11 @@
 //! Jacobi's methods for eigenvectors and singular vectors, with all the rotations of a round applied at once.
 
-use ir::{BinaryOp, DType};
+use ir::BinaryOp;
 use kernel::{Atomic, Binary, Index, Scalar};
 
 use super::matrix::{Matrix, MatrixGroup};
 use crate::analysis::MatrixBatch;
-use crate::emit::number::{Number, Total, power_of_two_below};
+use crate::emit::number::{Number, Total, power_of_two_below, roundoff};
 use crate::scalar::Expr;
 
 /// Convergence is quadratic, and takes about ten.
@@ -141,7 +141,7 @@ impl<'k> Jacobi<'_, 'k, '_> {
     fn choose_rotations(&self, round: &Index, note_activity: impl FnOnce()) {
         let k = self.group.k;
         let a = self.a;
-        let roundoff = if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() } / 2.0;
+        let roundoff = roundoff(a.dtype());
         // A coupling is negligible beside its two diagonal elements, or beside the rounding error of the largest.
         let noise = self.largest * roundoff;
         let (floor, tolerance) = match self.sides {

@@ -40,8 +40,8 @@ pub fn accumulate(
         if !is_privatized {
             return apply_share(global.buffer);
         }
-        let identity = sums.dtype.encode(op.identity(sums.dtype).expect("the combiner has an identity"));
-        let identity = scalar::constant(k, sums.dtype, &identity.to_le_bytes()[..sums.dtype.bytes() as usize]);
+        let identity =
+            scalar::from_number(k, sums.dtype, op.identity(sums.dtype).expect("the combiner has an identity"));
         let shared = k.shared_elements(sums.dtype, sums.length);
         group.each(0, sums.length, |at| shared.store(k, at, identity));
         k.barrier();

@@ -6,7 +6,7 @@
 mod atomic;
 
 use ir::{BinaryOp, DType, Graph, Op, UnaryOp};
-use kernel::{Atomic, Cast, Compare, Index, Scalar};
+use kernel::{Atomic, Compare, Index, Scalar};
 
 use super::scan::Scan;
 use super::sort::Sort;
@@ -43,8 +43,8 @@ fn locate<'k>(k: &'k KernelBuilder, update: &Update) -> UpdateTarget<'k> {
     let (slot, place) = update.target(|position, last| {
         let start = k.operand_at(k.cx.node.results.len(), position);
         let scalar = if start.dtype.bits() == 64 || last >= 1 << 31 { Scalar::I64 } else { Scalar::I32 };
-        let extension = if start.dtype.is_signed() { Cast::Signed } else { Cast::Unsigned };
-        let start = start.expr(k).cast(extension, scalar);
+
+        let start = start.expr(k).cast(scalar::extension(start.dtype), scalar);
         let fits = start.compare(Compare::ULe, last as i64);
         valid = valid & fits;
         start.unless(!fits, 0).below(last + 1)
@@ -258,7 +258,7 @@ impl Sorted<'_> {
     /// Negative for an item that is dropped, and beyond either end.
     fn slot<'k>(&self, k: &'k KernelBuilder, line: &Index, at: &Index) -> Expr<'k> {
         let rivals = self.shape.rivals();
-        let slot = self.read(k, self.slots, line, &k.min_index(-k.min_index(-at, 0), rivals - 1));
+        let slot = self.read(k, self.slots, line, &k.min_index(k.max_index(at, 0), rivals - 1));
         slot.unless(!slot.with(k.in_range(at, rivals)), -1)
     }
 

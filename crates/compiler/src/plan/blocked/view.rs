@@ -1,6 +1,6 @@
 //! How a routine sees a batch of matrices.
 
-use tile::{Axis, CHUNK_BYTES, Contiguity};
+use tile::{Axis, Contiguity};
 
 use crate::analysis::MatrixBatch;
 use crate::cost::tile_load::OperandSource;
@@ -67,7 +67,7 @@ impl View {
             true => Contiguity::along(Axis::Column, extent * self.parts()),
             false => Contiguity::along(Axis::Row, if is_complex { 1 } else { extent }),
         };
-        let has_chunks = u64::from(contiguity.run) * self.batch.dtype.real().bytes() >= CHUNK_BYTES.into();
+        let has_chunks = contiguity.has_chunks(self.batch.dtype.real().bytes());
         let is_computed = self.is_reflectors || self.is_conjugated || is_complex && side == 1;
         OperandSource { contiguity, is_plain: is_plain && has_chunks && !is_computed }
     }

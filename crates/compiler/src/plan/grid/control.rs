@@ -1,10 +1,11 @@
 //! The loops and branches of a user's kernel.
 
-use ir::{BinaryOp, Direction, Graph, Node, Op, Region, Value};
+use ir::{Graph, Node, Op, Region, Value};
 
 use super::reads::Scope;
 use super::steps::Planner;
 use super::{Action, Block, Place, Step, Uses};
+use crate::analysis::counts_up;
 use crate::error::Error;
 
 /// Gives each of some slots a value, in the slot's own sweep.
@@ -106,20 +107,10 @@ impl Planner<'_> {
     }
 }
 
+/// As [`counts_up`], if the bound never changes.
 fn counter(condition: &Graph, body: &Graph) -> Option<(usize, Value)> {
-    let test = condition.def(condition.results[0]);
-    let (Op::Compare { direction: Direction::Lt, .. }, &[counter, bound]) = (&test.op, &test.operands[..]) else {
-        return None;
-    };
-    let Op::Parameter(carry) = condition.def(counter).op else { return None };
-    let next = body.def(*body.results.get(carry)?);
-    let is_one = |value| body.literal(value).and_then(ir::Literal::as_splat).is_some_and(|step| step.as_i128() == 1);
-    let counts = next.op == Op::Binary(BinaryOp::Add)
-        && next.operands[0] == body.parameters()[carry]
-        && is_one(next.operands[1]);
-    let stays = match condition.def(bound).op {
+    counts_up(condition, body).filter(|&(_, bound)| match condition.def(bound).op {
         Op::Parameter(number) => number >= body.results.len(),
         ref op => matches!(op, Op::Constant(_)),
-    };
-    (counts && stays && condition.dtype(counter).is_integer()).then_some((carry, bound))
+    })
 }

@@ -2,31 +2,29 @@
 
 use std::fmt;
 
-use ir::{BinaryOp, DType, Dims, Graph, Node, NodeId, Op, Shape, Value, extents, other_dims};
+use ir::{BinaryOp, DType, Dims, Graph, Node, NodeId, Op, Shape, Value, extents};
 use kernel::{Atom, Index};
 use rustc_hash::FxHashMap;
 use target::Target;
-use tile::{Axis, CHUNK_BYTES, Contiguity, MmaGrid};
+use tile::{Axis, Contiguity, MmaGrid};
 
 use super::reads::{Reads, Scope, symbols};
 use super::steps::Planner;
 use super::sweep::{place, varying};
 use super::{Action, Block, Place, Step, Sweep, Uses};
+use crate::analysis::contraction::OperandDims;
 use crate::analysis::count_uses;
 use crate::cost::mma::Mma;
-use crate::cost::tile_load::{OperandSource, TileLoad};
+use crate::cost::tile_load::{MAX_STAGED_BYTES, OperandSource, STAGED_STAGES, TileLoad};
 use crate::scalar::storage;
 
 /// The LDS that is left for reductions and small slots, whatever the products take.
 pub const RESERVED_LDS: u32 = 4 << 10;
 /// The most that one part of K takes, if the whole does not fit.
 const PART_BYTES: u32 = 32 << 10;
-/// The most that a thread holds of tiles on their way to LDS.
-const MAX_STAGED_BYTES: u32 = 192;
 /// The most that a thread holds of a left operand that stays in registers.
 const MAX_HELD_BYTES: u32 = 256;
 const DIRECT_STAGES: u32 = 3;
-const STAGED_STAGES: u32 = 2;
 
 pub struct Product {
     pub mma: Mma,
@@ -82,10 +80,9 @@ impl Matrices {
     pub fn of(graph: &Graph, node: &Node) -> Self {
         let Op::Dot(dot) = &node.op else { unreachable!("{} is no product", node.op.name()) };
         let shapes = [0, 1].map(|side| Shape::from(graph.shape(node.operands[side])));
-        let named = [(&dot.lhs_batch, &dot.lhs_contracting), (&dot.rhs_batch, &dot.rhs_contracting)];
         let dims = [0, 1].map(|side| {
-            let (batch, contracting) = named[side];
-            [batch.clone(), other_dims(shapes[side].len(), &[&batch[..], contracting].concat()), contracting.clone()]
+            let OperandDims { batch, contracting, free } = OperandDims::of(dot, side, shapes[side].len());
+            [batch.into(), free, contracting.into()]
         });
         let size = |side: usize, role: usize| extents(&shapes[side], &dims[side][role]).iter().product();
         Self { batch: size(0, 0), sizes: [size(0, 1), size(1, 1)], k: size(0, 2), shapes, dims }
@@ -247,7 +244,7 @@ impl Planner<'_> {
             };
             let memory = &self.memories[*memory];
             let contiguity = Contiguity::along(Axis::BOTH.into_iter().find(is_step)?, length | memory.shape.last()?);
-            let has_chunks = u64::from(contiguity.run) * memory.dtype.bytes() >= CHUNK_BYTES.into();
+            let has_chunks = contiguity.has_chunks(memory.dtype.bytes());
             Some(OperandSource { contiguity, is_plain: has_chunks && has_own_type && !found.is_computed })
         };
         found.loads.iter().find_map(along).unwrap_or(OperandSource { contiguity: Contiguity::NONE, is_plain: false })

@@ -9,10 +9,10 @@ use tile::{Axis, Digit, Interleave, Layout, MmaGrid, SLOT_GROUP};
 
 use super::product::{Matrices, mma_of};
 use crate::context::THREADS;
+use crate::cost::MAX_THREADS;
 use crate::cost::mma::Mma;
 use crate::scalar::storage;
 
-const MAX_THREADS: u32 = 1024;
 /// The most elements of a matrix that a thread takes in one tile, and what it takes of a larger one at a time.
 const WHOLE_REGISTERS: u64 = 32;
 const PART_REGISTERS: u64 = 16;
@@ -117,7 +117,7 @@ impl Sweeps {
             true => (most_elements.next_power_of_two().min(THREADS) as u32).div_ceil(wave_size),
             false => PRODUCT_WAVES << u32::from(is_crowded),
         };
-        let waves = waves.unwrap_or(usual).min(MAX_THREADS / wave_size);
+        let waves = waves.unwrap_or(usual).min(MAX_THREADS as u32 / wave_size);
         // A wave that has whole rows reduces them by itself, and has them ready for a further product.
         let wants_rows = !reduced.is_empty() || products.len() > 1;
         let squarish = |rows: &u32| u64::from(*rows * *rows) * largest[1] <= 2 * u64::from(waves) * largest[0];

@@ -134,7 +134,8 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
     fn evaluate(&self, place: &Place, products: &[Tile], is_inside: bool) -> Weights {
         let Self { k, op, sizes, .. } = *self;
         let mut results = vec![Vec::new(); op.weights.results.len()];
-        let scaled = self.scaling().map(|(value, scale)| {
+        let scaling = self.scaling();
+        let scaled = scaling.map(|(value, scale)| {
             (value, combine(k, Binary::Mul, &products[0], &Tile::splat(products[0].layout(), single(k, scale))))
         });
         for (register, position) in self.positions.iter().enumerate() {
@@ -159,8 +160,7 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
         let is_only_scaled = is_inside
             && matches!(op.kind, AttentionKind::Softmax { .. })
             && scaled.is_some_and(|(_, scaled)| scaled.values() == tiles[0].values());
-        let scale = self
-            .scaling()
+        let scale = scaling
             .map(|(_, scale)| scale)
             .filter(|scale| is_only_scaled && is_worth_deferring && DEFERRED_SCALES.contains(scale));
         if scale.is_some() {
