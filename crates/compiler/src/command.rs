@@ -325,7 +325,7 @@ impl Transfer {
         Self { from, to, window: None }
     }
 
-    pub fn replaces_destination(&self) -> bool {
+    fn replaces_destination(&self) -> bool {
         self.window.as_ref().is_none_or(|window| window.is_of_source)
     }
 }

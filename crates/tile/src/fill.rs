@@ -59,21 +59,18 @@ pub(crate) enum InFlight {
 }
 
 impl Fill<'_> {
-    /// Fills the tile for a loop that starts later, whose first barrier makes it visible.
-    pub fn before_loop(&self, b: &Builder) {
+    /// Fills a tile that is filled only once, and so need not take many registers to be filled quickly. It is for a loop
+    /// that starts later, whose first barrier makes it visible.
+    pub fn once(&self, b: &Builder) {
+        let shape = self.tile.shape;
         let stage = Index::zero();
+        let thread_bytes = shape.elements() * shape.scalar.bytes() as u32 / b.threads();
+        if thread_bytes >= MIN_PIECEMEAL_BYTES && !self.is_direct {
+            return self.in_pieces(b, &stage);
+        }
         match self.start(b, &stage) {
             InFlight::Registers(tile) => self.tile.store(b, &stage, &tile),
             InFlight::Copies(_) => b.end_batch(),
-        }
-    }
-
-    /// The same for a tile that is filled only once, and so need not take many registers to be filled quickly.
-    pub fn once(&self, b: &Builder) {
-        let shape = self.tile.shape;
-        match shape.elements() * shape.scalar.bytes() as u32 / b.threads() {
-            MIN_PIECEMEAL_BYTES.. if !self.is_direct => self.in_pieces(b, &Index::zero()),
-            _ => self.before_loop(b),
         }
     }
 

@@ -24,7 +24,7 @@ impl Layout {
     }
 
     /// The layout in one wave of an operand or the result of a matrix instruction.
-    pub fn of_fragment(fragment: &FragmentLayout, wave_size: u32) -> Self {
+    pub(crate) fn of_fragment(fragment: &FragmentLayout, wave_size: u32) -> Self {
         Self::new(&fragment.registers, &fragment.lanes, wave_size)
     }
 
@@ -65,12 +65,12 @@ impl Layout {
     }
 
     /// How many positions along `axis` a thread holds in one round.
-    pub fn registers_along(&self, axis: Axis) -> u32 {
+    pub(crate) fn registers_along(&self, axis: Axis) -> u32 {
         extent_along(&self.registers, axis)
     }
 
     /// How many threads hold different parts of a line along `axis`.
-    pub fn threads_along(&self, axis: Axis) -> u32 {
+    fn threads_along(&self, axis: Axis) -> u32 {
         extent_along(&self.threads, axis)
     }
 
@@ -157,7 +157,7 @@ impl Layout {
     }
 
     /// The length of the aligned runs of neighbours along `axis` that a thread holds.
-    pub fn run_along(&self, axis: Axis) -> u32 {
+    pub(crate) fn run_along(&self, axis: Axis) -> u32 {
         let mut run = 1;
         while let Some(digit) = self.registers.iter().find(|digit| digit.moves_along(axis) && digit.step == run) {
             run *= digit.extent;

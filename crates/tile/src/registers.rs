@@ -1,6 +1,6 @@
 //! Tiles in registers, and what a thread does to them with no other's help.
 
-use kernel::{Binary, Builder, Index, Val, Var};
+use kernel::{Binary, Builder, Val, Var};
 use target::Axis;
 
 use crate::Layout;
@@ -34,12 +34,6 @@ impl Tile {
     /// Applies `function` to each element, row by row.
     pub fn map(&self, function: impl Fn(Val) -> Val) -> Self {
         self.map_registers(|register| function(self.values[register]))
-    }
-
-    /// The same, with the element's row and column.
-    pub fn map_indexed(&self, b: &Builder, function: impl Fn(Val, &[Index; 2]) -> Val) -> Self {
-        let positions = self.layout.positions(b);
-        self.map_registers(|register| function(self.values[register], &positions[register]))
     }
 
     /// The same, on several tiles of one layout.

@@ -24,14 +24,11 @@ impl Counter {
         let test = condition.def(condition.results[0]);
         let Op::Compare { direction, .. } = test.op else { return None };
         let side = (0..2).find(|&side| known(condition, test.operands[1 - side]).is_some())?;
-        let (Op::Parameter(carry), limit) =
-            (&condition.def(test.operands[side]).op, known(condition, test.operands[1 - side])?)
-        else {
-            return None;
-        };
-        let (sign, step) = increment(body, *carry)?;
+        let Op::Parameter(carry) = condition.def(test.operands[side]).op else { return None };
+        let limit = known(condition, test.operands[1 - side])?;
+        let (sign, step) = increment(body, carry)?;
         let step = sign * known(body, step)?;
-        let first = integer(graph, node.operands[*carry])?;
+        let first = integer(graph, node.operands[carry])?;
         let rises = matches!(direction, Direction::Lt | Direction::Le) == (side == 0);
         let (distance, stride) = if rises { (limit - first, step) } else { (first - limit, -step) };
         let trips = match direction {
@@ -41,9 +38,9 @@ impl Counter {
             _ => return None,
         };
         let last = first + i128::from(trips) * step;
-        let (least, most) = body.dtype(body.parameters()[*carry]).integer_range();
-        ((least..=most).contains(&last) && !node.op.regions()[0].nodes().any(|(_, inner)| inner.op.has_effects()))
-            .then_some(Counter { carry: *carry, trips, last })
+        let (least, most) = body.dtype(body.parameters()[carry]).integer_range();
+        ((least..=most).contains(&last) && !condition.nodes().any(|(_, inner)| inner.op.has_effects()))
+            .then_some(Counter { carry, trips, last })
     }
 
     /// Whether the body reads the counter only to advance it.

@@ -65,7 +65,7 @@ impl<'a> Induction<'a> {
     }
 
     /// Of an integer array with one element.
-    pub fn affine(&self, value: Value) -> Option<Affine> {
+    fn affine(&self, value: Value) -> Option<Affine> {
         self.element(value, None, &mut { MAX_NODES }).filter(|_| self.body.ty(value).elements() == 1)
     }
 

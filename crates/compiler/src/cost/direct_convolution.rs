@@ -111,14 +111,13 @@ impl Problem for DirectConvolutionProblem {
                 let vector = widest >> halvings;
                 let most_rows = if parts == 1 { (MAX_SUMS / vector).clamp(1, MAX_ROWS) } else { 1 };
                 for rows in (1..=most_rows).filter(|&rows| self.sliding_rows.is_multiple_of(rows)) {
-                    let (threads, row) = (THREADS as u32, self.row);
                     if rows == 1 || target.fills_device(self.results / vector / rows) {
                         candidates.push(DirectConvolutionConfig {
                             accumulator,
-                            threads,
+                            threads: THREADS as u32,
                             vector,
                             rows,
-                            row,
+                            row: self.row,
                             unroll,
                             split_k,
                         });

@@ -64,7 +64,7 @@ impl Mma {
     }
 
     /// Its rate, as a multiple of that of plain f32 FMAs.
-    pub fn speedup(&self) -> f64 {
+    fn speedup(&self) -> f64 {
         match self.atom.instruction {
             Some(instruction) => instruction.speedup.into(),
             None if self.operand_bytes() > 4 => F64_FMA_RATE,
@@ -137,7 +137,7 @@ impl TileProduct {
     }
 
     /// The atoms of one wave along M or N.
-    pub fn atoms_per_wave(&self, side: usize) -> u32 {
+    fn atoms_per_wave(&self, side: usize) -> u32 {
         self.tile[side] / self.waves[side] / self.mma.atom.shape()[side]
     }
 

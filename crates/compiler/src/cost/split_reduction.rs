@@ -40,7 +40,8 @@ pub fn reduces_pointwise(graph: &Graph, node: &Node) -> bool {
 /// Whether a large reduction's long rows lie in short runs along the last dimension, between those of other rows. A
 /// group would then use a part of each line of memory that it loads.
 pub fn has_short_runs(graph: &Graph, node: &Node) -> bool {
-    let (Op::Reduce { dims, .. }, input) = (&node.op, graph.ty(node.operands[0])) else { return false };
+    let Op::Reduce { dims, .. } = &node.op else { return false };
+    let input = graph.ty(node.operands[0]);
     let [.., between, run] = input.shape[..] else { return false };
     let last = input.rank() - 1;
     let is_interleaved = dims.contains(&last) && !dims.contains(&(last - 1)) && between > 1 && run > 1;

@@ -46,7 +46,8 @@ impl Generator<'_> {
                 Some(b.and(x, y))
             }
             Op::Compare { direction, .. } => {
-                let (x, y) = (self.exact(kernel, node.operands[0], at)?, self.exact(kernel, node.operands[1], at)?);
+                let x = self.exact(kernel, node.operands[0], at)?;
+                let y = self.exact(kernel, node.operands[1], at)?;
                 match direction {
                     Direction::Lt => Some(b.less(x, y)),
                     Direction::Le => Some(b.less(x, y + 1)),
@@ -136,7 +137,8 @@ impl Generator<'_> {
             Op::Binary(BinaryOp::Add) if is_signed => Some(unwrapped(0)? + unwrapped(1)?),
             Op::Binary(BinaryOp::Subtract) if is_signed => Some(unwrapped(0)? - unwrapped(1)?),
             Op::Binary(BinaryOp::Multiply) if is_signed => {
-                let (x, y) = (unwrapped(0)?, unwrapped(1)?);
+                let x = unwrapped(0)?;
+                let y = unwrapped(1)?;
                 let size = |index: &Index| index.min().abs().max(index.max().abs()).max(index.offset().abs());
                 size(&x).checked_mul(size(&y)).filter(|&product| product <= LIMIT)?;
                 match (x.as_constant(), y.as_constant()) {
@@ -159,7 +161,8 @@ impl Generator<'_> {
             Op::Select => match b.as_constant(self.condition(kernel, node.operands[0], at)) {
                 Some(holds) => unwrapped(if holds == 0 { 2 } else { 1 }),
                 None => {
-                    let (x, y) = (exact(1)?, exact(2)?);
+                    let x = exact(1)?;
+                    let y = exact(2)?;
                     bounded(x.min().min(y.min()), x.max().max(y.max()))
                 }
             },

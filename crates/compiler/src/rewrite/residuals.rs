@@ -328,8 +328,8 @@ fn only_takes_slots(node: &Node, stack: Value) -> bool {
     if !matches!(node.op, Op::While { .. }) {
         return false;
     }
-    let places = (0..node.operands.len()).filter(|&number| node.operands[number] == stack);
-    places.into_iter().all(|number| {
+    let mut places = (0..node.operands.len()).filter(|&number| node.operands[number] == stack);
+    places.all(|number| {
         let [condition, body] = regions(node);
         let parameter = body.parameters()[number];
         let mut readers = body.nodes().filter(|(_, inner)| inner.operands.contains(&parameter));

@@ -43,7 +43,8 @@ pub fn narrow_early(x: &mut Rewriter, node: &Node) -> Option<Value> {
 /// A conversion to a narrower type, ahead of a concatenation. If that is then stored, each part can go straight into
 /// its place, as the halves of a rotary embedding do.
 pub fn narrow_parts(x: &mut Rewriter, node: &Node) -> Option<Value> {
-    let (graph, joined) = (x.old, node.operands[0]);
+    let graph = x.old;
+    let joined = node.operands[0];
     let Op::Concatenate { dim } = graph.def(joined).op else { return None };
     let to = graph.dtype(node.results[0]);
     (to.bytes() < graph.dtype(joined).bytes() && x.has_one_reader(joined)).then(|| {

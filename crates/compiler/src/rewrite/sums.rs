@@ -1,6 +1,6 @@
 //! Keeps a long sum of large products from being one kernel, which would need all of its terms in memory at once.
 //!
-//! Each partial sum is stored instead. It can then be the epilogue of the next term, so no more bytes move than before.
+//! Each partial sum is stored instead. It can then be the epilogue of the next term, so no more bytes move than with one kernel.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use ir::{Builder, Graph, Node, Op, Value};

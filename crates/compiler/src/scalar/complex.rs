@@ -87,9 +87,9 @@ impl ops::Div for Complex<'_> {
 
     /// Smith's method, and C's rules where that gives no number at all.
     fn div(self, divisor: Self) -> Self {
-        let iteration = divisor.re.abs().lt(divisor.im.abs());
-        let z = self.unless(iteration, self.times_i());
-        let w = divisor.unless(iteration, divisor.times_i());
+        let is_turned = divisor.re.abs().lt(divisor.im.abs());
+        let z = self.unless(is_turned, self.times_i());
+        let w = divisor.unless(is_turned, divisor.times_i());
         let ratio = w.im / w.re;
         let scale = w.im * ratio + w.re;
         let quotient = Self { re: (z.im * ratio + z.re) / scale, im: (z.im - z.re * ratio) / scale };
@@ -273,9 +273,9 @@ impl<'b> Complex<'b> {
         let length = self.abs();
         let angle = self.arg();
         let radius = length.call_with("pow", exponent.re) * (-exponent.im * angle).call("exp");
-        let iteration = (exponent.im * length.call("log")).unless(exponent.im.eq(0.0), 0.0);
+        let rotation = (exponent.im * length.call("log")).unless(exponent.im.eq(0.0), 0.0);
         let zero = Self::real(length.constant(0.0));
-        Self::polar(radius, exponent.re * angle + iteration)
+        Self::polar(radius, exponent.re * angle + rotation)
             .unless(self.is_zero() & exponent.re.gt(0.0), zero)
             .unless(exponent.is_zero() | self.compare(Compare::Eq, self.one()), self.one())
     }

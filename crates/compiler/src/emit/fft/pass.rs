@@ -54,7 +54,7 @@ impl<'a> Pass<'a> {
         });
     }
 
-    /// The padding split over the banks both the strided stores of a strand and neighbouring strands.
+    /// The padding spreads over the banks both the strided stores of a strand and neighbouring strands.
     fn pitch(&self) -> u64 {
         (self.size + self.size / 16) | 1
     }

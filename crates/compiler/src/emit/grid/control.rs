@@ -14,12 +14,22 @@ impl Program<'_, '_> {
         self.before(&assignment.uses);
         self.assign(generator, &assignment.values);
         self.pending.borrow_mut().add(&assignment.uses);
-        assignment.values.iter().zip(variables).for_each(|(&(_, slot), variables)| self.slots.save(slot, variables));
+        for (&(_, slot), variables) in assignment.values.iter().zip(variables) {
+            self.slots.save(slot, variables);
+        }
+    }
+
+    /// Puts what was saved back into the slots that a step keeps.
+    fn restore(&self, step: &Step, variables: &[Variables]) {
+        for (&(_, slot), variables) in step.kept.iter().zip(variables) {
+            self.slots.restore(slot, variables);
+        }
     }
 
     /// Runs a block that may be skipped, after which whatever was pending before it or within it still is.
     fn maybe(&self, run: impl FnOnce()) {
-        let (pending, is_pool_read) = (self.pending.borrow().clone(), self.is_pool_read.get());
+        let pending = self.pending.borrow().clone();
+        let is_pool_read = self.is_pool_read.get();
         run();
         self.pending.borrow_mut().add(&pending);
         self.is_pool_read.set(self.is_pool_read.get() || is_pool_read);
@@ -28,8 +38,7 @@ impl Program<'_, '_> {
     pub(super) fn repeat(&self, outside: &Generator, node: &Node, own: &Loop, step: &Step) {
         let k = self.k;
         let variables = Vec::from_iter(step.kept.iter().map(|&(_, slot)| self.slots.variables(slot)));
-        let restore =
-            || step.kept.iter().zip(&variables).for_each(|(&(_, slot), variables)| self.slots.restore(slot, variables));
+
         self.give(outside, &own.first, &variables);
         let uses = own.uses();
         self.before(&uses);
@@ -41,10 +50,12 @@ impl Program<'_, '_> {
         let iterate = |counter: Option<(Value, Index)>, early: &Early| {
             // The iteration before may have left it so.
             self.is_pool_read.set(!early.is_pipelined());
-            restore();
+            self.restore(step, &variables);
             let body = Generator::nested(&own.body.graph, &own.body.excess, outside, &node.operands);
             enter(&body);
-            counter.into_iter().for_each(|(value, index)| body.hold_index(k, value, index));
+            if let Some((value, index)) = counter {
+                body.hold_index(k, value, index);
+            }
             self.run(&own.body, &body, early);
             self.give(&body, &own.next, &variables);
             self.advance(own, step);
@@ -64,7 +75,7 @@ impl Program<'_, '_> {
             }
             None => {
                 let test = || {
-                    restore();
+                    self.restore(step, &variables);
                     let condition = condition();
                     enter(&condition);
                     self.is_pool_read.set(true);
@@ -76,7 +87,7 @@ impl Program<'_, '_> {
                 k.repeat_while(test, || self.maybe(|| iterate(None, &Early::default())));
             }
         });
-        restore();
+        self.restore(step, &variables);
     }
 
     /// Copies the next values of the carries that are in memory into their places.
@@ -110,6 +121,6 @@ impl Program<'_, '_> {
             };
             self.maybe(|| k.when(takes_branch(k, index, number, branches.len()), take));
         }
-        step.kept.iter().zip(&variables).for_each(|(&(_, slot), variables)| self.slots.restore(slot, variables));
+        self.restore(step, &variables);
     }
 }

@@ -67,7 +67,8 @@ impl Memories<'_, '_> {
     }
 
     pub fn load(&self, memory: usize, mask: Val, coordinates: &[Index]) -> Element {
-        let (k, cx) = (self.k, self.k.cx);
+        let k = self.k;
+        let cx = k.cx;
         let (found, shape) = self.find(memory);
         let dtype = match found {
             Memory::Result(number) => cx.graph.dtype(cx.node.results[number]),
@@ -128,7 +129,9 @@ impl Program<'_, '_> {
                 }
                 olds.extend(step.kept.first().map(|_| old.get(k)));
             }
-            step.kept.iter().for_each(|&(_, slot)| self.slots.put(slot, &points, &olds));
+            for &(_, slot) in &step.kept {
+                self.slots.put(slot, &points, &olds);
+            }
         });
         if orders {
             self.barrier();
@@ -165,20 +168,10 @@ fn atomic(b: &Builder, op: AtomicOp, array: ArrayView, position: &Index, values:
             b.repeat_while(attempt, || {});
             return element(b.get(seen));
         }
-        AtomicOp::Max => {
-            if dtype.is_signed() {
-                Atomic::SMax
-            } else {
-                Atomic::UMax
-            }
-        }
-        AtomicOp::Min => {
-            if dtype.is_signed() {
-                Atomic::SMin
-            } else {
-                Atomic::UMin
-            }
-        }
+        AtomicOp::Max if dtype.is_signed() => Atomic::SMax,
+        AtomicOp::Min if dtype.is_signed() => Atomic::SMin,
+        AtomicOp::Max => Atomic::UMax,
+        AtomicOp::Min => Atomic::UMin,
         AtomicOp::And => Atomic::And,
         AtomicOp::Or => Atomic::Or,
         AtomicOp::Xor => Atomic::Xor,

@@ -128,7 +128,8 @@ impl Program<'_, '_> {
 
     /// Gives the first row and column of each tile of a sweep.
     fn each_tile(&self, sweep: &Sweep, body: impl Fn(&[Index; 2])) {
-        let ([down, across], shape) = (sweep.tiles(), sweep.layout.shape());
+        let [down, across] = sweep.tiles();
+        let shape = sweep.layout.shape();
         self.k.repeat(down * across, |tile| body(&[&tile / across * shape[0], &tile % across * shape[1]]));
     }
 

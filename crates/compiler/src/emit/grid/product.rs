@@ -49,7 +49,7 @@ impl Early<'_> {
 impl Program<'_, '_> {
     pub(super) fn multiply(&self, generator: &Generator, product: &Product, step: &Step, early: &Early) {
         let k = self.k;
-        let Product { mma, grid, depth, ref matrices, ref sweep, .. } = *product;
+        let Product { mma, grid, tile_k, ref matrices, ref sweep, .. } = *product;
         let (result, slot) = step.kept[0];
         let dtype = generator.graph().dtype(result);
         k.repeat(matrices.batch, |matrix| {
@@ -60,7 +60,7 @@ impl Program<'_, '_> {
                     let first = self.map(&points, |point| generator.element(k, addend, &point.at).parts()[0]);
                     sums.set(k, &Tile::new(&sweep.layout, first));
                 }
-                let parts = matrices.k.div_ceil(depth.into());
+                let parts = matrices.k.div_ceil(tile_k.into());
                 k.repeat(parts, |part| {
                     let takes_lds = product.lds_bytes(Timing::Now) > 0;
                     if takes_lds && (self.is_pool_read.get() || parts > 1 || matrices.batch > 1 || !sweep.is_whole()) {
@@ -68,8 +68,8 @@ impl Program<'_, '_> {
                     }
                     self.pool.lend(|| {
                         let stage = |side: usize| {
-                            let place = [matrix.clone(), origin[side].clone(), &part * depth];
-                            (product.factors[side].timing == Timing::Now)
+                            let place = [matrix.clone(), origin[side].clone(), &part * tile_k];
+                            (product.operands[side].timing == Timing::Now)
                                 .then(|| self.stage(generator, product, side, place))
                         };
                         let staged = [stage(0), stage(1)];
@@ -92,16 +92,16 @@ impl Program<'_, '_> {
     }
 
     /// An operand's element in a matrix of the batch, at a row that may be beyond the last, and at a K.
-    fn factor(&self, generator: &Generator, product: &Product, side: usize, position: [&Index; 3]) -> Masked {
+    fn operand_element(&self, generator: &Generator, product: &Product, side: usize, position: [&Index; 3]) -> Masked {
         let k = self.k;
-        let value = product.factors[side].value;
+        let value = product.operands[side].value;
         let exists = k.less(position[1], product.matrices.sizes[side]);
         let at = At::new(k, exists, &product.matrices.coordinates(side, position), generator.graph().shape(value));
         Masked { value: self.as_operand(generator, product, side, &at), mask: k.bool(true) }
     }
 
     fn as_operand(&self, generator: &Generator, product: &Product, side: usize, at: &At) -> Val {
-        let element = generator.element(self.k, product.factors[side].value, at);
+        let element = generator.element(self.k, product.operands[side].value, at);
         element.as_type(self.k, product.mma.operand).to_storage(self.k)[0]
     }
 
@@ -123,12 +123,14 @@ impl Program<'_, '_> {
         [matrix, row, column]: [Index; 3],
     ) -> Staged<'s> {
         let k = self.k;
-        let (mma, extents) = (product.mma, product.tile(side));
-        match product.factors[side].staging {
+        let mma = product.mma;
+        let extents = product.tile(side);
+        match product.operands[side].staging {
             Staging::Filled(mut load) => {
                 load.is_direct = false;
-                let element =
-                    move |row: &Index, column: &Index| self.factor(generator, product, side, [&matrix, row, column]);
+                let element = move |row: &Index, column: &Index| {
+                    self.operand_element(generator, product, side, [&matrix, row, column])
+                };
                 let tile = OperandTile::new(k, &self.pool, (mma, load), extents, 1, element);
                 let fill = tile.fill(Window::new([&row, &column], [product.matrices.sizes[side], product.matrices.k]));
                 fill.once(k);
@@ -172,12 +174,13 @@ impl Program<'_, '_> {
             };
             by_iteration.borrow_mut().entry(number.clone()).or_insert_with(create).clone()
         };
-        let factors = own.body.steps.iter().flat_map(|step| match &step.action {
+        let all_operands = own.body.steps.iter().flat_map(|step| match &step.action {
             Action::Product(product) => Vec::from_iter((0..2).map(|side| (step.node, &**product, side))),
             _ => Vec::new(),
         });
-        let with_timing =
-            |timing: Timing| factors.clone().filter(move |(_, product, side)| product.factors[*side].timing == timing);
+        let with_timing = |timing: Timing| {
+            all_operands.clone().filter(move |(_, product, side)| product.operands[*side].timing == timing)
+        };
         self.barrier();
         let invariants = body();
         self.pool.lend(|| {
@@ -187,19 +190,24 @@ impl Program<'_, '_> {
             let once = Vec::from_iter(once);
             // The iterations' tiles are one above the other in a tall matrix.
             let ahead = Vec::from_iter(with_timing(Timing::Ahead).map(|(id, product, side)| {
-                let Staging::Filled(load) = product.factors[side].staging else {
+                let Staging::Filled(load) = product.operands[side].staging else {
                     unreachable!("only a fill is started early")
                 };
-                let [rows, depth] = product.tile(side);
+                let [rows, tile_k] = product.tile(side);
                 let in_iteration = &in_iteration;
                 let element = move |row: &Index, column: &Index| {
-                    self.factor(&in_iteration(row / rows), product, side, [&Index::zero(), &(row % rows), column])
+                    self.operand_element(
+                        &in_iteration(row / rows),
+                        product,
+                        side,
+                        [&Index::zero(), &(row % rows), column],
+                    )
                 };
                 let window =
                     Window::new([&Index::zero(); 2], [count.max().max(1) as u64 * u64::from(rows), product.matrices.k]);
                 (
                     (id, side),
-                    OperandTile::new(k, &self.pool, (product.mma, load), [rows, depth], own.stages, element),
+                    OperandTile::new(k, &self.pool, (product.mma, load), [rows, tile_k], own.stages, element),
                     window,
                 )
             }));

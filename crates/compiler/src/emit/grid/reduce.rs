@@ -29,7 +29,8 @@ impl Program<'_, '_> {
         };
         let flag = |tuple: &[Val]| if identity.is_some() { k.bool(true) } else { tuple[tuple.len() - 1] };
         let merge = |x: &[Val], y: &[Val]| {
-            let (first, second) = (tuple::from_parts(&dtypes, x), tuple::from_parts(&dtypes, y));
+            let first = tuple::from_parts(&dtypes, x);
+            let second = tuple::from_parts(&dtypes, y);
             let both = k.apply(combine, &[&first[..], &second].concat());
             tuple(k.or(flag(x), flag(y)), &select_all(k, flag(x), &select_all(k, flag(y), &both, &first), &second))
         };
@@ -37,7 +38,8 @@ impl Program<'_, '_> {
 
         let results = axes.iter().fold(sweep.clone(), |sweep, &axis| sweep.reduced(axis));
         let inner = Axis::BOTH.map(|axis| if axes.contains(&axis) { sweep.tiles()[axis as usize] } else { 1 });
-        let (lines, shape) = (sweep.layout.lines(axes[0]), sweep.layout.shape());
+        let lines = sweep.layout.lines(axes[0]);
+        let shape = sweep.layout.shape();
         self.each_tile(&results, |origin| {
             let line_totals = |tile: &Index| {
                 let origin = [&origin[0] + tile / inner[1] * shape[0], &origin[1] + tile % inner[1] * shape[1]];
@@ -61,7 +63,9 @@ impl Program<'_, '_> {
                     let get = |vars: &Vec<Var>| Vec::from_iter(vars.iter().map(|&var| k.get(var)));
                     k.repeat(tiles, |tile| {
                         for (vars, added) in vars.iter().zip(line_totals(&tile)) {
-                            vars.iter().zip(merge(&get(vars), &added)).for_each(|(&var, part)| k.set(var, part));
+                            for (&var, part) in vars.iter().zip(merge(&get(vars), &added)) {
+                                k.set(var, part);
+                            }
                         }
                     });
                     vars.iter().map(get).collect()

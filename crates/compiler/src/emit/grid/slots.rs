@@ -70,7 +70,9 @@ impl<'a, 'cx> Slots<'a, 'cx> {
     fn put_registers(&self, slot: usize, offsets: impl Iterator<Item = [u32; 2]>, elements: &[Element]) {
         let sweep = self.sweep(slot);
         if sweep.extents() == [1, 1] {
-            elements[0].parts().iter().for_each(|&part| self.k.assume_uniform(part));
+            for &part in elements[0].parts() {
+                self.k.assume_uniform(part);
+            }
         }
         let own = offsets.map(|offset| within(sweep, offset)).zip(elements.iter().copied());
         self.registers.borrow_mut().insert(slot, Rc::new(own.collect()));
@@ -84,8 +86,9 @@ impl<'a, 'cx> Slots<'a, 'cx> {
                     .hold(value, move |kernel, at| array.load_if(kernel.builder(), at.mask, &start + &at.position));
             }
             None => {
-                let (registers, point, sweep) =
-                    (self.registers.borrow()[&slot].clone(), self.point.clone(), self.sweep(slot).clone());
+                let registers = self.registers.borrow()[&slot].clone();
+                let point = self.point.clone();
+                let sweep = self.sweep(slot).clone();
                 generator.hold(value, move |_, _| registers[&within(&sweep, point.get())]);
             }
         }

@@ -19,7 +19,7 @@ pub struct Distribution {
 
 impl Distribution {
     /// An array of which every thread group has the whole.
-    pub const WHOLE: Distribution = Distribution { stride: 1, rows: 1 };
+    const WHOLE: Distribution = Distribution { stride: 1, rows: 1 };
 
     /// The position of one of a row's elements.
     pub fn position(self, row: &Index, local: &Index) -> Index {

@@ -125,8 +125,15 @@ impl Block {
         for step in &self.steps {
             visit(step);
             match &step.action {
-                Action::Loop(own) => [&own.condition, &own.body].iter().for_each(|block| block.each_step(visit)),
-                Action::Branch(branches) => branches.iter().for_each(|branch| branch.block.each_step(visit)),
+                Action::Loop(own) => {
+                    own.condition.each_step(visit);
+                    own.body.each_step(visit);
+                }
+                Action::Branch(branches) => {
+                    for branch in branches {
+                        branch.block.each_step(visit);
+                    }
+                }
                 _ => {}
             }
         }

@@ -17,7 +17,9 @@ pub fn place(planner: Planner, body: Block, node: &Node) -> Result<Choice<GridCo
     let mut slots = planner.slots.into_inner();
     for pair in planner.twins.into_inner() {
         if pair.iter().any(|&slot| slots[slot].home != Home::Registers) {
-            pair.into_iter().for_each(|slot| slots[slot].home = Home::Lds);
+            for slot in pair {
+                slots[slot].home = Home::Lds;
+            }
         }
     }
     let mut used = u64::from(product::lds_bytes(&body, 0) + BANK_BYTES);

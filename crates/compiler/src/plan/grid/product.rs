@@ -30,16 +30,16 @@ pub struct Product {
     pub mma: Mma,
     pub grid: MmaGrid,
     /// The K that is multiplied at once.
-    pub depth: u32,
+    pub tile_k: u32,
     pub matrices: Matrices,
-    pub factors: [Factor; 2],
+    pub operands: [Operand; 2],
     /// What the sums start from.
     pub addend: Option<Value>,
     /// Over one matrix of the result.
     pub sweep: Sweep,
 }
 
-pub struct Factor {
+pub struct Operand {
     pub value: Value,
     pub staging: Staging,
     pub timing: Timing,
@@ -111,7 +111,8 @@ impl Matrices {
 /// How a node multiplies, if it is a product of real numbers.
 pub fn mma_of(graph: &Graph, node: &Node, target: &Target) -> Option<Mma> {
     let Op::Dot(dot) = &node.op else { return None };
-    let (operands, result) = (graph.dtype(node.operands[0]), graph.dtype(node.results[0]));
+    let operands = graph.dtype(node.operands[0]);
+    let result = graph.dtype(node.results[0]);
     let is_real = |dtype: DType| dtype.is_float() || dtype.is_integer();
     let mma = (is_real(operands) && is_real(result)).then(|| Mma::select(target, operands, result, dot.precision))?;
     Some(Mma { atom: mma.atom.with_rows_in_lanes(), ..mma })
@@ -130,22 +131,23 @@ pub fn additions(graph: &Graph, target: &Target) -> FxHashMap<NodeId, NodeId> {
 impl Product {
     /// The rows and the K of an operand's tile.
     pub fn tile(&self, side: usize) -> [u32; 2] {
-        [self.grid.extents[side], self.depth]
+        [self.grid.extents[side], self.tile_k]
     }
 
     fn tile_bytes(&self, side: usize) -> u32 {
-        self.grid.extents[side] * self.depth * self.mma.operand_bytes()
+        self.grid.extents[side] * self.tile_k * self.mma.operand_bytes()
     }
 
     /// The LDS of one stage of the operands that have this timing.
     pub fn lds_bytes(&self, timing: Timing) -> u32 {
-        let takes_lds = |factor: &Factor| factor.timing == timing && !matches!(factor.staging, Staging::Registers(_));
-        (0..2).filter(|&side| takes_lds(&self.factors[side])).map(|side| self.tile_bytes(side)).sum()
+        let takes_lds =
+            |operand: &Operand| operand.timing == timing && !matches!(operand.staging, Staging::Registers(_));
+        (0..2).filter(|&side| takes_lds(&self.operands[side])).map(|side| self.tile_bytes(side)).sum()
     }
 
     /// Whether it is one product of two tiles.
     fn is_single(&self) -> bool {
-        self.matrices.batch == 1 && self.sweep.is_whole() && self.matrices.k <= self.depth.into()
+        self.matrices.batch == 1 && self.sweep.is_whole() && self.matrices.k <= self.tile_k.into()
     }
 }
 
@@ -158,7 +160,7 @@ impl Planner<'_> {
         let grid = self.sweeps.mma_grid(mma, matrices.sizes);
         let plane = mma.k_per_plane();
         let bytes_per_k = (grid.extents[0] + grid.extents[1]) * mma.operand_bytes();
-        let depth = match matrices.k.next_multiple_of(plane.into()) {
+        let tile_k = match matrices.k.next_multiple_of(plane.into()) {
             whole if whole * u64::from(bytes_per_k) <= (self.target.lds_bytes - RESERVED_LDS).into() => whole as u32,
             _ => (PART_BYTES / bytes_per_k / plane).max(1) * plane,
         };
@@ -172,17 +174,17 @@ impl Planner<'_> {
 
         let result = graph.node(addition.unwrap_or(dot)).results[0];
         let addend = addition.and_then(|id| graph.node(id).operands.iter().copied().find(|&x| x != node.results[0]));
-        let unplanned = |side: usize| Factor {
+        let unplanned = |side: usize| Operand {
             value: node.operands[side],
             staging: Staging::Registers(sweep.clone()),
             timing: Timing::Now,
             reads: Uses::default(),
         };
-        let mut product = Product { mma, grid, depth, factors: [0, 1].map(unplanned), matrices, addend, sweep };
+        let mut product = Product { mma, grid, tile_k, operands: [0, 1].map(unplanned), matrices, addend, sweep };
         let mut step = Step { node: dot, action: Action::Compute, kept: Vec::new(), uses: Uses::default() };
         for side in 0..2 {
-            product.factors[side] = self.factor(scope, &product, side);
-            step.uses.add(&product.factors[side].reads);
+            product.operands[side] = self.operand(scope, &product, side);
+            step.uses.add(&product.operands[side].reads);
         }
         let own = (product.matrices.batch == 1).then_some(&product.sweep);
         if let Some(addend) = addend {
@@ -197,9 +199,9 @@ impl Planner<'_> {
         step
     }
 
-    fn factor(&self, scope: &Scope, product: &Product, side: usize) -> Factor {
+    fn operand(&self, scope: &Scope, product: &Product, side: usize) -> Operand {
         let Product { mma, grid, ref matrices, .. } = *product;
-        let value = product.factors[side].value;
+        let value = product.operands[side].value;
         let mut found = Reads::default();
         let [row, column] = symbols([matrices.sizes[side], matrices.k]);
         let matrix = found.unknown(matrices.batch);
@@ -209,8 +211,9 @@ impl Planner<'_> {
         };
 
         let sweep = self.sweeps.natural(scope.graph.shape(value));
-        let ([rows, k], [height, depth]) = (matrices.axes(side), product.tile(side));
-        let orientation = [(false, [rows.clone(), k.clone()], [height, depth]), (true, [k, rows], [depth, height])]
+        let [rows, k] = matrices.axes(side);
+        let [height, tile_k] = product.tile(side);
+        let orientation = [(false, [rows.clone(), k.clone()], [height, tile_k]), (true, [k, rows], [tile_k, height])]
             .into_iter()
             .find(|(_, dims, shape)| sweep.dims == *dims && sweep.layout.shape() == *shape);
         let is_at_hand = found.slots.iter().any(|(slot, _)| self.sweep_of(*slot).extents() != [1, 1]);
@@ -226,13 +229,13 @@ impl Planner<'_> {
                 let is_ready = side == 0
                     && !is_transposed
                     && mma.atom.is_matrix_unit()
-                    && sweep.layout.registers_for(&grid.lhs_layout(storage(mma.operand).0, depth)).is_some();
+                    && sweep.layout.registers_for(&grid.lhs_layout(storage(mma.operand).0, tile_k)).is_some();
                 let axis = if is_transposed { Axis::Row } else { Axis::Column };
                 let load = load(OperandSource { contiguity: Contiguity { axis, run: 1 }, is_plain: true });
                 if is_ready { Staging::Registers(sweep) } else { Staging::Stored { sweep, is_transposed, load } }
             }
         };
-        Factor { value, staging, timing: Timing::Now, reads }
+        Operand { value, staging, timing: Timing::Now, reads }
     }
 
     /// How an operand lies in memory, if the first input that it is loaded from runs along the load's last dimension.
@@ -262,10 +265,10 @@ impl Planner<'_> {
         let mut staged = 0;
         for product in products(body).filter(|product| product.is_single()) {
             for side in 0..2 {
-                let Staging::Filled(load) = product.factors[side].staging else { continue };
-                let mut changing = product.factors[side].reads.reads.range(Place::Slot(first_slot)..);
+                let Staging::Filled(load) = product.operands[side].staging else { continue };
+                let mut changing = product.operands[side].reads.reads.range(Place::Slot(first_slot)..);
                 let bytes = if load.is_direct { 0 } else { product.tile_bytes(side) / threads };
-                product.factors[side].timing = match (changing.next(), changing.next()) {
+                product.operands[side].timing = match (changing.next(), changing.next()) {
                     (None, _) => Timing::Once,
                     (Some(&only), None) if only == Place::Slot(counter) && staged + bytes <= MAX_STAGED_BYTES => {
                         staged += bytes;
@@ -280,25 +283,27 @@ impl Planner<'_> {
         let most = self.grid.stages.unwrap_or(if staged == 0 { DIRECT_STAGES } else { STAGED_STAGES });
         let most = most.min(if staged == 0 { 2 * DIRECT_STAGES } else { STAGED_STAGES });
         if let Some(stages) = (1..=most).rev().find(|&stages| lds_bytes(body, stages) <= budget) {
-            let is_early = |product: &mut Product| product.factors.iter().any(|factor| factor.timing != Timing::Now);
+            let is_early = |product: &mut Product| product.operands.iter().any(|operand| operand.timing != Timing::Now);
             return if products(body).any(is_early) { stages } else { 0 };
         }
-        products(body).flat_map(|product| &mut product.factors).for_each(|factor| factor.timing = Timing::Now);
+        for operand in products(body).flat_map(|product| &mut product.operands) {
+            operand.timing = Timing::Now;
+        }
         0
     }
 
     /// A left operand that never changes stays in registers, if no two waves would hold the same.
     fn hold_left_operand(&self, product: &mut Product) {
-        let Product { mma, grid, depth, .. } = *product;
+        let Product { mma, grid, tile_k, .. } = *product;
         let bytes = product.tile_bytes(0) / self.sweeps.threads;
-        if product.factors[0].timing == Timing::Once
+        if product.operands[0].timing == Timing::Once
             && mma.atom.is_matrix_unit()
             && grid.waves[1] == 1
             && bytes <= MAX_HELD_BYTES
         {
-            let layout = grid.lhs_layout(storage(mma.operand).0, depth);
+            let layout = grid.lhs_layout(storage(mma.operand).0, tile_k);
             let sweep = Sweep { shape: product.matrices.shapes[0].clone(), dims: product.matrices.axes(0), layout };
-            product.factors[0].staging = Staging::Registers(sweep);
+            product.operands[0].staging = Staging::Registers(sweep);
         }
     }
 }
@@ -312,7 +317,8 @@ fn products(block: &mut Block) -> impl Iterator<Item = &mut Product> {
 
 /// The most LDS that a block's products take at once, if it is the body of a loop with this many stages.
 pub fn lds_bytes(block: &Block, stages: u32) -> u32 {
-    let (mut lasting, mut passing) = (0, 0);
+    let mut lasting = 0;
+    let mut passing = 0;
     for step in &block.steps {
         passing = passing.max(match &step.action {
             Action::Product(product) => {
@@ -329,19 +335,19 @@ pub fn lds_bytes(block: &Block, stages: u32) -> u32 {
 
 impl fmt::Display for Product {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { grid: MmaGrid { extents: [m, n], waves, atom, .. }, depth, .. } = self;
+        let Self { grid: MmaGrid { extents: [m, n], waves, atom, .. }, tile_k, .. } = self;
         let [a, b] = [0, 1].map(|side| {
-            let how = match &self.factors[side].staging {
+            let how = match &self.operands[side].staging {
                 Staging::Filled(load) => load.describe([["m", "k"], ["n", "k"]][side]),
                 Staging::Stored { .. } => "stored".into(),
                 Staging::Registers(_) => "registers".into(),
             };
-            how + match self.factors[side].timing {
+            how + match self.operands[side].timing {
                 Timing::Now => "",
                 Timing::Once => ":once",
                 Timing::Ahead => ":ahead",
             }
         });
-        write!(f, "tile={m}x{n}x{depth} waves={}x{} atom={atom} loads={a},{b}", waves[0], waves[1])
+        write!(f, "tile={m}x{n}x{tile_k} waves={}x{} atom={atom} loads={a},{b}", waves[0], waves[1])
     }
 }

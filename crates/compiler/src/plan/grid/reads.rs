@@ -59,12 +59,17 @@ impl Reads {
         let node = graph.def(value);
         match node.op {
             Op::Parameter(number) => {
-                scope.outside.into_iter().for_each(|(outside, passed)| self.follow(outside, passed[number], at));
+                if let Some((outside, passed)) = scope.outside {
+                    self.follow(outside, passed[number], at);
+                }
             }
             Op::Access(access) => {
                 self.loads.push((access.memory, position, graph.shape(value).last().copied().unwrap_or(1)));
-                let (is_computed, loads) = (self.is_computed, self.loads.len());
-                node.operands.iter().for_each(|&operand| self.follow(scope, operand, at));
+                let is_computed = self.is_computed;
+                let loads = self.loads.len();
+                for &operand in &node.operands {
+                    self.follow(scope, operand, at);
+                }
                 // What goes into its address says nothing of how it lies in memory.
                 self.is_computed = is_computed;
                 self.loads.truncate(loads);
@@ -77,10 +82,16 @@ impl Reads {
                     starts.push((indices, at));
                     self.unknown(most + 1)
                 });
-                starts.iter().for_each(|(indices, at)| self.follow(scope, *indices, at));
-                found.iter().for_each(|source| self.follow(scope, source.value, &source.coordinates));
+                for (indices, at) in starts {
+                    self.follow(scope, indices, &at);
+                }
+                for source in found {
+                    self.follow(scope, source.value, &source.coordinates);
+                }
                 if matches!(node.op, Op::ReduceWindow { .. }) {
-                    node.operands[node.results.len()..].iter().for_each(|&initial| self.follow(scope, initial, &[]));
+                    for &initial in &node.operands[node.results.len()..] {
+                        self.follow(scope, initial, &[]);
+                    }
                 }
             }
         }

@@ -11,7 +11,7 @@ use super::product::{self, mma_of};
 use super::reads::{self, Reads, Scope};
 use super::sweep::{Sweeps, varying};
 use super::{Action, Block, Home, Place, Slot, Step, Sweep, Uses};
-use crate::analysis::is_pointwise;
+use crate::analysis::{count_uses, is_pointwise};
 use crate::error::Error;
 use crate::fuse::check_regions;
 use crate::rewrite::{ExcessPrecision, without_scatters};
@@ -40,7 +40,9 @@ impl<'a> Planner<'a> {
         let results = node.results.len();
         let planner =
             Self { grid, memories, results, sweeps, target, slots: RefCell::default(), twins: RefCell::default() };
-        grid.scratch.iter().for_each(|ty| planner.share(planner.slot(ty, node)));
+        for ty in &grid.scratch {
+            planner.share(planner.slot(ty, node));
+        }
         planner
     }
 
@@ -82,7 +84,9 @@ impl<'a> Planner<'a> {
     pub fn read(&self, scope: &Scope, values: &[Value], sweep: &Sweep, uses: &mut Uses) {
         let at = sweep.coordinates(&reads::symbols(sweep.extents()));
         let mut found = Reads::default();
-        values.iter().for_each(|&value| found.follow(scope, value, &at[..scope.graph.ty(value).rank()]));
+        for &value in values {
+            found.follow(scope, value, &at[..scope.graph.ty(value).rank()]);
+        }
         self.note(&found, Some(sweep), uses);
     }
 
@@ -138,7 +142,7 @@ impl<'a> Planner<'a> {
                 (Some(place), _) => self.write(scope, node, place, &mut step),
             },
             Op::Reduce { dims, .. } => self.reduce(scope, node, dims, &mut step),
-            Op::Scan { .. } => self.anywhere(scope, node, Action::Scan, &mut step),
+            Op::Scan { .. } => self.scan(scope, node, &mut step),
             Op::Dot(_) if mma_of(scope.graph, node, self.target).is_some() => step = self.product(scope, id, None),
             Op::Dot(_) | Op::ReduceWindow { .. } => self.compute(scope, node, &mut step),
             op if is_pointwise(op) => return Ok(None),
@@ -150,7 +154,9 @@ impl<'a> Planner<'a> {
     fn compute(&self, scope: &Scope, node: &Node, step: &mut Step) {
         let sweep = self.sweeps.natural(scope.graph.shape(node.results[0]));
         self.read(scope, &node.results, &sweep, &mut step.uses);
-        node.results.iter().for_each(|&result| self.keep(scope, result, Some(&sweep), step));
+        for &result in &node.results {
+            self.keep(scope, result, Some(&sweep), step);
+        }
     }
 
     fn load(&self, scope: &Scope, node: &Node, place: Place, step: &mut Step) {
@@ -167,7 +173,7 @@ impl<'a> Planner<'a> {
         let sweep = self.sweeps.natural(graph.shape(node.operands[0]));
         self.read(scope, &node.operands, &sweep, &mut step.uses);
         step.uses.writes.insert(place);
-        if let Some(&old) = node.results.first().filter(|&&old| crate::analysis::count_uses(graph, old) > 0) {
+        if let Some(&old) = node.results.first().filter(|&&old| count_uses(graph, old) > 0) {
             self.keep(scope, old, None, step);
         }
         step.action = Action::Write(sweep);
@@ -175,28 +181,35 @@ impl<'a> Planner<'a> {
 
     fn reduce(&self, scope: &Scope, node: &Node, dims: &[usize], step: &mut Step) {
         let shape = scope.graph.shape(node.operands[0]);
-        let (left, reduced) = (varying(shape, other_dims(shape.len(), dims)), varying(shape, dims.iter().copied()));
+        let left = varying(shape, other_dims(shape.len(), dims));
+        let reduced = varying(shape, dims.iter().copied());
         let natural = self.sweeps.natural(shape);
-        let (sweep, axes) = match () {
-            _ if left.is_empty() => (natural, vec![Axis::Column, Axis::Row]),
-            _ if natural.dims[0] == reduced => (natural, vec![Axis::Row]),
-            _ => (self.sweeps.sweep(shape, [left, reduced]), vec![Axis::Column]),
+        let (sweep, axes) = if left.is_empty() {
+            (natural, vec![Axis::Column, Axis::Row])
+        } else if natural.dims[0] == reduced {
+            (natural, vec![Axis::Row])
+        } else {
+            (self.sweeps.sweep(shape, [left, reduced]), vec![Axis::Column])
         };
         self.read(scope, &node.operands, &sweep, &mut step.uses);
         let results = axes.iter().fold(sweep.clone(), |sweep, &axis| sweep.reduced(axis));
-        node.results.iter().for_each(|&result| self.keep(scope, result, Some(&results), step));
+        for &result in &node.results {
+            self.keep(scope, result, Some(&results), step);
+        }
         step.action = Action::Reduce(sweep, axes);
     }
 
-    /// A step in which any thread may take any element of the operands, and give any of the results.
-    fn anywhere(&self, scope: &Scope, node: &Node, action: Action, step: &mut Step) {
+    /// Any thread may take any element of the operands, and give any of the results.
+    fn scan(&self, scope: &Scope, node: &Node, step: &mut Step) {
         let mut found = Reads::default();
         for &operand in &node.operands {
             let at: Vec<Index> = scope.graph.shape(operand).iter().map(|&extent| found.unknown(extent)).collect();
             found.follow(scope, operand, &at);
         }
         self.note(&found, None, &mut step.uses);
-        node.results.iter().for_each(|&result| self.keep(scope, result, None, step));
-        step.action = action;
+        for &result in &node.results {
+            self.keep(scope, result, None, step);
+        }
+        step.action = Action::Scan;
     }
 }

@@ -90,8 +90,11 @@ pub struct Sweeps {
 
 impl Sweeps {
     pub fn of(body: &Graph, waves: Option<u32>, target: &Target) -> Self {
-        let (mut products, mut reduced, mut matrices) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut largest, mut most_elements) = ([1, 1], 1);
+        let mut products = Vec::new();
+        let mut reduced = Vec::new();
+        let mut matrices = Vec::new();
+        let mut largest = [1, 1];
+        let mut most_elements = 1;
         body.walk(&mut |graph: &Graph, node: &Node| {
             for &value in node.operands.iter().chain(&node.results) {
                 most_elements = graph.ty(value).elements().max(most_elements);

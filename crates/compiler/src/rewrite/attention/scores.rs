@@ -250,8 +250,13 @@ impl<'a> Scores<'a> {
         let forward = self.products_under(&self.exp);
         let is_gradient = self.products_under(view).iter().any(|product| !forward.contains(product));
         let node = self.space.graph.producer(view.value);
-        let (weights, result) = (view.clone(), view.clone());
-        (suits && is_gradient).then_some(Sink { node, weights, result, kept: Kept::Both, kind: SinkKind::Stored })
+        (suits && is_gradient).then(|| Sink {
+            node,
+            weights: view.clone(),
+            result: view.clone(),
+            kept: Kept::Both,
+            kind: SinkKind::Stored,
+        })
     }
 
     /// The members that a view is computed from, itself included.

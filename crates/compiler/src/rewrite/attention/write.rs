@@ -140,7 +140,8 @@ impl Writer<'_, '_, '_> {
             if let AttentionKind::Scores { .. } = pass.kind {
                 // What the kernel left of the sum over the batch comes after the rest of the batch.
                 let kept = only(batch, |axis| sink.result.has(axis));
-                let (lines, elements) = (space.size(&kept), space.size(rows) * space.size(columns));
+                let lines = space.size(&kept);
+                let elements = space.size(rows) * space.size(columns);
                 let parts = self.b().ty(result).elements() / lines / elements;
                 result = self.b().reshape(result, &[lines, parts, elements]);
                 result = if parts > 1 { self.b().reduce(BinaryOp::Add, result, &[1]) } else { result };

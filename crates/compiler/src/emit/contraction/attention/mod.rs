@@ -214,7 +214,9 @@ impl Workgroup<'_, '_> {
     fn add_values(&self, outputs: &[WeightedSums], weights: &[Tile], stage: &Index) {
         let k = self.k;
         for (output, weights) in outputs.iter().zip(weights) {
-            output.weights.iter().for_each(|tile| tile.store(k, stage, weights));
+            if let Some(tile) = &output.weights {
+                tile.store(k, stage, weights);
+            }
         }
         if outputs.iter().any(|output| output.weights.is_some()) {
             k.barrier();

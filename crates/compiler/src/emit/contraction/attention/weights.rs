@@ -116,7 +116,9 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
             let Weights { tiles, scale } = self.evaluate(place, products, is_inside);
             deferred.set(deferred.get().or(scale));
             for (var, tile) in vars.iter().zip(tiles) {
-                var.iter().for_each(|var| var.set(k, &tile));
+                if let Some(var) = var {
+                    var.set(k, &tile);
+                }
             }
         };
         k.branch(is_inside, || assign(true), || assign(false));
