@@ -21,7 +21,6 @@ mod scan;
 mod scatter;
 mod select_and_scatter;
 mod sort;
-mod suspension;
 mod thread_group;
 mod top_k;
 mod tuple;

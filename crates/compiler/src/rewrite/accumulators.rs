@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ir::{BinaryOp, Builder, Graph, Node, Op, Region, Value, Values};
 use rustc_hash::FxHashMap;
 
-use super::host_loop::parameters_like;
 use super::in_place::{in_place, is_zero};
+use super::parameters_like;
 use crate::analysis::use_counts;
 use crate::cost::fusion::SMALL_ARRAY;
 use crate::error::Error;

@@ -2,7 +2,7 @@
 
 use ir::{BinaryOp, Builder, Graph, Node, Op};
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::analysis::unshaped;
 
 /// A batch of loops arrives as one that goes on while any of them does, and that keeps the old carries of the

@@ -2,7 +2,7 @@
 
 use ir::{Builder, DType, Graph, Node, Op, TensorType, Value, Values};
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::error::Error;
 
 /// The most bytes of a branch's results.

@@ -4,8 +4,8 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use ir::{Builder, Graph, NodeId, Op, Value, Values};
 use rustc_hash::FxHashMap;
 
-use super::host_loop::parameters_like;
 use super::in_place::is_update;
+use super::parameters_like;
 use crate::analysis::{is_pointwise, live_nodes, unshaped};
 use crate::error::Error;
 

@@ -7,6 +7,7 @@
 use ir::{Builder, DType, Graph, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::parameters_like;
 use crate::analysis::{is_pointwise, live_nodes};
 use crate::error::Error;
 
@@ -75,10 +76,6 @@ fn shared_predicates(condition: &Graph, body: &Graph) -> Vec<[Value; 2]> {
     let mut seen = FxHashSet::default();
     let in_body = comparisons(body).into_iter().filter(|&(copy, _)| seen.insert(copy));
     in_body.filter_map(|(copy, own)| Some([*in_condition.get(&copy)?, own])).collect()
-}
-
-pub(super) fn parameters_like(b: &mut Builder, graph: &Graph) -> Vec<Value> {
-    graph.parameters().iter().map(|&parameter| b.parameter(graph.ty(parameter).clone())).collect()
 }
 
 /// Whether a condition is cheap to compile a second time, and involves nothing but its own device.

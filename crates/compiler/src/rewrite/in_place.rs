@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::accumulators::with_shared_accumulators;
 use super::early_reads::with_early_reads;
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::analysis::{ScatterCombiner, live_nodes, unshaped, use_counts};
 use crate::cost::fusion::{SMALL_ARRAY, updates_in_place};
 use crate::error::Error;

@@ -32,7 +32,7 @@ pub use batched_loop::unmasked;
 pub use branches::branches_as_loops;
 pub use host_loop::{HostLoop, shares_predicate};
 pub use in_place::{in_place, is_update};
-use ir::{Graph, Node, Op, Value, Values};
+use ir::{Builder, Graph, Node, Op, Value, Values};
 pub use packing::pack;
 pub use rounding::{ExcessPrecision, Precision};
 use rounds::Rewriter;
@@ -71,4 +71,9 @@ fn replacement(x: &mut Rewriter, node: &Node, operands: &[Value]) -> Option<Valu
         }
         _ => None,
     }
+}
+
+/// New parameters of the types that a graph's have.
+fn parameters_like(b: &mut Builder, graph: &Graph) -> Vec<Value> {
+    graph.parameters().iter().map(|&parameter| b.parameter(graph.ty(parameter).clone())).collect()
 }

@@ -2,7 +2,7 @@
 
 use ir::{Builder, DType, Dims, Graph, IndexedDims, Node, Op, Shape, Value, other_dims};
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::cost::device_loop::MAX_COPIED_CARRY;
 use crate::cost::fusion::SMALL_ARRAY;
 

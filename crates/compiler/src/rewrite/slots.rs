@@ -4,7 +4,7 @@
 
 use ir::{Builder, Graph, MemoryKind, Op, Transfer, Value};
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::analysis::{Affine, Induction, use_counts};
 use crate::error::Error;
 

@@ -4,8 +4,8 @@
 
 use ir::{Builder, DType, Dims, Graph, IndexedDims, Node, Op, Shape, TensorType, Value};
 
-use super::host_loop::parameters_like;
 use super::in_place::gather_windows;
+use super::parameters_like;
 use crate::analysis::{ScatterCombiner, use_counts};
 
 /// A shorter row is better kept in the kernel.

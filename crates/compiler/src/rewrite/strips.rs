@@ -4,7 +4,7 @@
 
 use ir::{Builder, DType, Graph, Node, NodeId, Op, Region, TensorType, Value, Values};
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::analysis::counts_up;
 use crate::error::Error;
 

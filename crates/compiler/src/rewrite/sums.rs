@@ -6,7 +6,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use ir::{Builder, Graph, Node, Op, Value};
 use rustc_hash::FxHashSet;
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::analysis::{Users, is_pointwise};
 use crate::error::Error;
 

@@ -9,7 +9,6 @@ mod assign;
 mod commands;
 mod double_buffer;
 mod evict;
-mod exchange;
 mod horizontal;
 mod largest;
 mod link;

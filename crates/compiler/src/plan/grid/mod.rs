@@ -5,6 +5,7 @@
 //! every thread reads only what it has written itself. Otherwise it is in LDS, or in device memory once that is full.
 
 mod control;
+mod pipeline;
 mod placement;
 mod product;
 mod reads;

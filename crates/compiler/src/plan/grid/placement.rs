@@ -4,7 +4,7 @@ use ir::Node;
 use tile::{BANK_BYTES, CHUNK_BYTES};
 
 use super::steps::Planner;
-use super::{Action, Block, GridConfig, Home, Step, product};
+use super::{Action, Block, GridConfig, Home, Step, pipeline};
 use crate::cost::{Choice, grid};
 use crate::error::Error;
 use crate::scalar::in_registers;
@@ -22,7 +22,7 @@ pub fn place(planner: Planner, body: Block, node: &Node) -> Result<Choice<GridCo
             }
         }
     }
-    let mut used = u64::from(product::lds_bytes(&body, 0) + BANK_BYTES);
+    let mut used = u64::from(pipeline::lds_bytes(&body, 0) + BANK_BYTES);
     body.each_step(&mut |step| used += exchanged_bytes(step, &slots));
     if used > target.lds_bytes.into() {
         return Err(Error::unimplemented(

@@ -1,4 +1,4 @@
-//! The products of a user's kernel: how each operand reaches the matrix unit, and when it is loaded.
+//! The products of a user's kernel: how each operand reaches the matrix unit.
 
 use std::fmt;
 
@@ -11,20 +11,17 @@ use tile::{Axis, Contiguity, MmaGrid};
 use super::reads::{Reads, Scope, symbols};
 use super::steps::Planner;
 use super::sweep::{place, varying};
-use super::{Action, Block, Place, Step, Sweep, Uses};
+use super::{Action, Step, Sweep, Uses};
 use crate::analysis::contraction::OperandDims;
 use crate::analysis::count_uses;
 use crate::cost::mma::Mma;
-use crate::cost::tile_load::{MAX_STAGED_BYTES, OperandSource, STAGED_STAGES, TileLoad};
+use crate::cost::tile_load::{OperandSource, TileLoad};
 use crate::scalar::storage;
 
 /// The LDS that is left for reductions and small slots, whatever the products take.
 pub const RESERVED_LDS: u32 = 4 << 10;
 /// The most that one part of K takes, if the whole does not fit.
 const PART_BYTES: u32 = 32 << 10;
-/// The most that a thread holds of a left operand that stays in registers.
-const MAX_HELD_BYTES: u32 = 256;
-const DIRECT_STAGES: u32 = 3;
 
 pub struct Product {
     pub mma: Mma,
@@ -43,7 +40,7 @@ pub struct Operand {
     pub value: Value,
     pub staging: Staging,
     pub timing: Timing,
-    reads: Uses,
+    pub(super) reads: Uses,
 }
 
 pub enum Staging {
@@ -71,7 +68,7 @@ pub struct Matrices {
     /// M and N.
     pub sizes: [u64; 2],
     pub k: u64,
-    shapes: [Shape; 2],
+    pub(super) shapes: [Shape; 2],
     /// Each operand's dimensions for the batch, for its rows and for K.
     dims: [[Dims; 3]; 2],
 }
@@ -103,7 +100,7 @@ impl Matrices {
     }
 
     /// An operand's dimensions for its rows and for K, as a sweep has them.
-    fn axes(&self, side: usize) -> [Dims; 2] {
+    pub(super) fn axes(&self, side: usize) -> [Dims; 2] {
         [1, 2].map(|role| varying(&self.shapes[side], self.dims[side][role].iter().copied()))
     }
 }
@@ -134,8 +131,13 @@ impl Product {
         [self.grid.extents[side], self.tile_k]
     }
 
-    fn tile_bytes(&self, side: usize) -> u32 {
+    pub(super) fn tile_bytes(&self, side: usize) -> u32 {
         self.grid.extents[side] * self.tile_k * self.mma.operand_bytes()
+    }
+
+    /// Whether it is one product of two tiles.
+    pub(super) fn is_single(&self) -> bool {
+        self.matrices.batch == 1 && self.sweep.is_whole() && self.matrices.k <= self.tile_k.into()
     }
 
     /// The LDS of one stage of the operands that have this timing.
@@ -143,11 +145,6 @@ impl Product {
         let takes_lds =
             |operand: &Operand| operand.timing == timing && !matches!(operand.staging, Staging::Registers(_));
         (0..2).filter(|&side| takes_lds(&self.operands[side])).map(|side| self.tile_bytes(side)).sum()
-    }
-
-    /// Whether it is one product of two tiles.
-    fn is_single(&self) -> bool {
-        self.matrices.batch == 1 && self.sweep.is_whole() && self.matrices.k <= self.tile_k.into()
     }
 }
 
@@ -252,85 +249,6 @@ impl Planner<'_> {
         };
         found.loads.iter().find_map(along).unwrap_or(OperandSource { contiguity: Contiguity::NONE, is_plain: false })
     }
-
-    /// Decides which operands of a counted loop's products are loaded before it or ahead, and gives the stages of those.
-    /// The slots from `first_slot` on change as it runs.
-    pub(super) fn pipeline(&self, body: &mut Block, first_slot: usize, counter: usize) -> u32 {
-        let mut has_pipeline = false;
-        body.each_step(&mut |step| has_pipeline |= matches!(&step.action, Action::Loop(inner) if inner.stages > 0));
-        if has_pipeline {
-            return 0;
-        }
-        let threads = self.sweeps.threads;
-        let mut staged = 0;
-        for product in products(body).filter(|product| product.is_single()) {
-            for side in 0..2 {
-                let Staging::Filled(load) = product.operands[side].staging else { continue };
-                let mut changing = product.operands[side].reads.reads.range(Place::Slot(first_slot)..);
-                let bytes = if load.is_direct { 0 } else { product.tile_bytes(side) / threads };
-                product.operands[side].timing = match (changing.next(), changing.next()) {
-                    (None, _) => Timing::Once,
-                    (Some(&only), None) if only == Place::Slot(counter) && staged + bytes <= MAX_STAGED_BYTES => {
-                        staged += bytes;
-                        Timing::Ahead
-                    }
-                    _ => Timing::Now,
-                };
-            }
-            self.hold_left_operand(product);
-        }
-        let budget = self.target.lds_bytes - RESERVED_LDS;
-        let most = self.grid.stages.unwrap_or(if staged == 0 { DIRECT_STAGES } else { STAGED_STAGES });
-        let most = most.min(if staged == 0 { 2 * DIRECT_STAGES } else { STAGED_STAGES });
-        if let Some(stages) = (1..=most).rev().find(|&stages| lds_bytes(body, stages) <= budget) {
-            let is_early = |product: &mut Product| product.operands.iter().any(|operand| operand.timing != Timing::Now);
-            return if products(body).any(is_early) { stages } else { 0 };
-        }
-        for operand in products(body).flat_map(|product| &mut product.operands) {
-            operand.timing = Timing::Now;
-        }
-        0
-    }
-
-    /// A left operand that never changes stays in registers, if no two waves would hold the same.
-    fn hold_left_operand(&self, product: &mut Product) {
-        let Product { mma, grid, tile_k, .. } = *product;
-        let bytes = product.tile_bytes(0) / self.sweeps.threads;
-        if product.operands[0].timing == Timing::Once
-            && mma.atom.is_matrix_unit()
-            && grid.waves[1] == 1
-            && bytes <= MAX_HELD_BYTES
-        {
-            let layout = grid.lhs_layout(storage(mma.operand).0, tile_k);
-            let sweep = Sweep { shape: product.matrices.shapes[0].clone(), dims: product.matrices.axes(0), layout };
-            product.operands[0].staging = Staging::Registers(sweep);
-        }
-    }
-}
-
-fn products(block: &mut Block) -> impl Iterator<Item = &mut Product> {
-    block
-        .steps
-        .iter_mut()
-        .filter_map(|step| if let Action::Product(product) = &mut step.action { Some(&mut **product) } else { None })
-}
-
-/// The most LDS that a block's products take at once, if it is the body of a loop with this many stages.
-pub fn lds_bytes(block: &Block, stages: u32) -> u32 {
-    let mut lasting = 0;
-    let mut passing = 0;
-    for step in &block.steps {
-        passing = passing.max(match &step.action {
-            Action::Product(product) => {
-                lasting += product.lds_bytes(Timing::Once) + stages * product.lds_bytes(Timing::Ahead);
-                product.lds_bytes(Timing::Now)
-            }
-            Action::Loop(inner) => lds_bytes(&inner.body, inner.stages).max(lds_bytes(&inner.condition, 0)),
-            Action::Branch(branches) => branches.iter().map(|branch| lds_bytes(&branch.block, 0)).max().unwrap_or(0),
-            _ => 0,
-        });
-    }
-    lasting + passing
 }
 
 impl fmt::Display for Product {

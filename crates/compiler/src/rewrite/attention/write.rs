@@ -4,7 +4,7 @@ use ir::{
     Attention, AttentionKind, BinaryOp, Builder, DType, Op, OperandPrecision, TensorType, UnaryOp, Value, Values,
 };
 
-use super::Copier;
+use super::copier::Copier;
 use super::formula::{Extra, WORD_BITS};
 use super::passes::Pass;
 use super::ranges::conjunction;

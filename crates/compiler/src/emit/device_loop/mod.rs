@@ -1,16 +1,19 @@
 //! The kernel of a loop, and the launches that resume it.
 
-use ir::{BinaryOp, DType, Literal, Node, Op, Value};
-use kernel::{Compare, Index, Scalar, Val, delinearize, linearize};
+mod reduction;
+mod rows;
+mod suspension;
 
-use super::combining::{GroupLayout, PartialReduction};
-use super::suspension::{SaveArea, Suspension};
+use ir::{DType, Literal, Node, Op, Value};
+use kernel::{Compare, Index, Scalar, Val, linearize};
+use rows::{KeptRow, Piece, RowStorage, kept_carries};
+use suspension::{SaveArea, Suspension};
+
 use super::{EmitContext, KernelBuilder};
-use crate::analysis::{combined_shape, may_repeat};
 use crate::command::Array;
-use crate::fuse::device_loop::{DeviceLoop, Distribution, Loop, LoopBlock, Nested};
-use crate::fuse::{Root, RootKind, Symbol};
-use crate::generate::{ArrayView, At, Generator, Variables, choose, select_all, zero};
+use crate::fuse::RootKind;
+use crate::fuse::device_loop::{DeviceLoop, Loop, LoopBlock, Nested};
+use crate::generate::{At, Generator};
 use crate::plan::LoopConfig;
 use crate::scalar::Element;
 
@@ -77,115 +80,11 @@ struct Writer<'a> {
     suspension: Option<Suspension<'a>>,
 }
 
-/// Where a group keeps its row of an array that changes.
-#[derive(Clone)]
-enum RowStorage {
-    /// Each thread has the whole row.
-    Registers(Variables),
-    Lds(ArrayView),
-}
-
-#[derive(Clone)]
-struct KeptRow {
-    storage: RowStorage,
-    distribution: Distribution,
-    share: u64,
-}
-
-/// An element that a thread has computed: its number in the row, and whether it is this thread's to write.
-type Piece = (Index, Val, Element);
-
-impl<'a> Writer<'a> {
+impl Writer<'_> {
     fn sync(&self) {
         if self.config.group_size > 1 {
             self.k.barrier();
         }
-    }
-
-    fn is_copied(&self, share: u64) -> bool {
-        share <= self.config.max_copied
-    }
-
-    fn keep(&self, block: &LoopBlock, value: Value) -> KeptRow {
-        let k = self.k;
-        let ty = block.graph.ty(value);
-        let distribution = self.plan.split.or_whole(block, value);
-        let share = ty.elements() / distribution.rows;
-        let storage = match self.is_copied(share) {
-            true => RowStorage::Registers(Variables::new(k, &vec![zero(k, ty.dtype); share as usize])),
-            false => RowStorage::Lds(k.shared_elements(ty.dtype, share)),
-        };
-        KeptRow { storage, distribution, share }
-    }
-
-    /// Makes what `kept` holds now the elements of `value`.
-    fn bind(&self, generator: &Generator, value: Value, kept: &KeptRow) {
-        let distribution = kept.distribution;
-        match &kept.storage {
-            RowStorage::Registers(variables) => {
-                let elements = variables.get(self.k);
-                if self.config.group_size > 1 {
-                    for &part in elements.iter().flat_map(Element::parts) {
-                        self.k.assume_uniform(part);
-                    }
-                }
-                generator.hold(value, move |k, at| choose(k.builder(), &elements, &distribution.local(&at.position)));
-            }
-            &RowStorage::Lds(view) => {
-                generator
-                    .hold(value, move |k, at| view.load_if(k.builder(), at.mask, distribution.local(&at.position)));
-            }
-        }
-    }
-
-    /// This thread's elements of a row: their numbers, and whether each is its to write.
-    fn own_elements(&self, share: u64) -> Vec<(Index, Val)> {
-        let k = self.k;
-        let group = self.config.group_size;
-        if self.is_copied(share) {
-            return (0..share).map(|local| (local.into(), k.equal(&self.member, 0))).collect();
-        }
-        let locals = (0..share.div_ceil(group)).map(|step| &self.member + step * group);
-        locals.map(|local| (k.min_index(&local, share - 1), k.less(local, share))).collect()
-    }
-
-    fn at(&self, distribution: Distribution, local: &Index, shape: &[u64]) -> At {
-        At::position(self.k, self.k.bool(true), &distribution.position(&self.row, local), shape)
-    }
-
-    /// Computes this thread's part of a row.
-    fn gather(&self, generator: &Generator, value: Value, distribution: Distribution) -> Vec<Piece> {
-        let ty = generator.graph().ty(value);
-        let piece = |(local, is_own): (Index, Val)| {
-            let element = generator.element(self.k, value, &self.at(distribution, &local, &ty.shape));
-            (local, is_own, element)
-        };
-        self.own_elements(ty.elements() / distribution.rows).into_iter().map(piece).collect()
-    }
-
-    fn put(&self, kept: &KeptRow, pieces: &[Piece]) {
-        match &kept.storage {
-            RowStorage::Registers(variables) => {
-                variables.set(self.k, &pieces.iter().map(|piece| piece.2).collect::<Vec<_>>())
-            }
-            RowStorage::Lds(view) => {
-                for (local, is_own, x) in pieces {
-                    view.store_if(self.k, *is_own, local, *x);
-                }
-            }
-        }
-    }
-
-    /// Fills a new place for `value` of `block` from a value of another graph.
-    fn start(&self, block: &LoopBlock, value: Value, from: &Generator, source: Value) -> KeptRow {
-        let kept = self.keep(block, value);
-        self.put(&kept, &self.gather(from, source, kept.distribution));
-        kept
-    }
-
-    /// Of the groups that all have an array which is not distributed, the first writes it to memory.
-    fn writes(&self, distribution: Distribution) -> Val {
-        if distribution.rows == self.plan.split.rows { self.k.bool(true) } else { self.k.equal(&self.row, 0) }
     }
 
     fn outermost(&self, targets: &[Option<Array>], unfinished: Option<Array>) {
@@ -239,7 +138,7 @@ impl<'a> Writer<'a> {
             k.output(flag).store_if(k, goes_on, 0, Element::from_parts(DType::Bool, &[k.bool(true)]));
         }
         let last = enter(body);
-        for (number, kept) in carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?))) {
+        for (number, kept) in kept_carries(&carries) {
             for (local, is_own, element) in self.gather(&last, body.parameter(number), kept.distribution) {
                 let mask = k.and(is_own, self.writes(kept.distribution));
                 let position = kept.distribution.position(&self.row, &local);
@@ -285,9 +184,9 @@ impl<'a> Writer<'a> {
     fn open_loop(&self, open: &Loop, outside: &Generator, operands: &[Value], carries: &[Option<KeptRow>]) {
         let k = self.k;
         let suspension = self.suspension.as_ref().expect("a kernel with inner open loops can be suspended");
-        let kept = || carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?)));
+
         k.when(suspension.enter(open), || {
-            for (number, kept) in kept() {
+            for (number, kept) in kept_carries(carries) {
                 let (view, first) = suspension.place(open, number, kept.share);
                 let piece = |(local, is_own): (Index, Val)| (local.clone(), is_own, view.load(k, &first + local));
                 self.put(kept, &Vec::from_iter(self.own_elements(kept.share).into_iter().map(piece)));
@@ -303,7 +202,7 @@ impl<'a> Writer<'a> {
             },
         );
         let last = enter(&open.body);
-        for (number, kept) in kept() {
+        for (number, kept) in kept_carries(carries) {
             let (view, first) = suspension.place(open, number, kept.share);
             for (local, is_own, element) in self.gather(&last, open.body.parameter(number), kept.distribution) {
                 view.store_if(k, is_own, &first + local, element);
@@ -316,9 +215,10 @@ impl<'a> Writer<'a> {
         let k = self.k;
         let body = &inner.body;
         self.roots(body, generator);
-        let kept = carries.iter().enumerate().filter_map(|(number, kept)| Some((number, kept.as_ref()?)));
+
         let news = Vec::from_iter(
-            kept.map(|(number, kept)| (kept, self.gather(generator, body.result(number), kept.distribution))),
+            kept_carries(carries)
+                .map(|(number, kept)| (kept, self.gather(generator, body.result(number), kept.distribution))),
         );
         let mut updates = Vec::new();
         for (number, chain) in body.updates.iter().enumerate() {
@@ -421,86 +321,6 @@ impl<'a> Writer<'a> {
                     self.put(kept, &self.gather(&generator, branch.result(number), kept.distribution));
                 }
             });
-        }
-        results
-    }
-
-    /// A reduction or a product in a workgroup. Threads that the results leave over share the steps of each.
-    fn reduction(&self, block: &LoopBlock, root: &Root, generator: &Generator) -> Vec<KeptRow> {
-        let k = self.k;
-        let graph = &block.graph;
-        let threads = self.config.group_size;
-        let node = graph.node(root.node);
-        let results: Vec<KeptRow> = node.results.iter().map(|&result| self.keep(block, result)).collect();
-        let distribution = results[0].distribution;
-        let share = results[0].share;
-        let shape = graph.shape(node.results[0]);
-        let loop_shape = combined_shape(graph, node);
-        let steps: u64 = loop_shape.iter().product();
-        let dtype = graph.dtype(node.results[0]);
-        let sum = ir::Builder::new().combiner(if dtype == DType::Bool { BinaryOp::Or } else { BinaryOp::Add }, dtype);
-        let combine = node.op.regions().first().map_or(&*sum, |region| &***region);
-        // Otherwise each thread starts from its first term, and the initial values enter once, at the end.
-        let starts_from_initial =
-            matches!(node.op, Op::Dot(_)) || may_repeat(graph, combine, &node.operands[node.results.len()..]);
-        let size = match self.is_copied(share) {
-            true if starts_from_initial => threads,
-            true => threads.min(1 << steps.ilog2()),
-            false => (threads / share.next_power_of_two()).clamp(1, steps.next_power_of_two() / 4),
-        };
-        // Neighbouring threads take whatever is adjacent in the largest array.
-        let largest = root.reads.iter().max_by_key(|read| graph.ty(read.value).elements());
-        let steps_are_adjacent =
-            largest.is_some_and(|read| read.contiguous_digit(Symbol::Step).is_some_and(|digit| digit.stride == 1));
-        let layout = GroupLayout::new(k, size, if steps_are_adjacent { 1 } else { threads / size });
-        let groups = threads / size;
-        let unroll = self.config.unroll;
-
-        let total = |local: &Index| {
-            let at = self.at(distribution, local, shape);
-            let advance = |totals: Vec<Element>, iteration: Index| {
-                let step = iteration * size + &layout.member;
-                let place = delinearize(&k.min_index(&step, steps - 1), &loop_shape);
-                select_all(k, k.less(step, steps), &generator.advance(k, node, &at, &place, &totals), &totals)
-            };
-            let initial = generator.initial(k, node);
-            let (first, mut totals) = match starts_from_initial {
-                true => (0, initial.clone()),
-                false => (1, generator.terms(k, node, &at, &delinearize(&layout.member, &loop_shape))),
-            };
-            let iterations = steps.div_ceil(size);
-            let looped = if self.config.unrolls { 0 } else { (iterations - first) / unroll * unroll };
-            if looped > 0 {
-                let variables = Variables::new(k, &totals);
-                k.repeat(looped / unroll, |iteration| {
-                    let start = iteration * unroll + first;
-                    variables.set(k, &(0..unroll).map(|n| &start + n).fold(variables.get(k), &advance));
-                });
-                totals = variables.get(k);
-            }
-            let totals = (first + looped..iterations).map(Index::from).fold(totals, &advance);
-            let totals = layout.reduce_one(k, PartialReduction::of_region(k, totals, combine));
-            if starts_from_initial { totals } else { k.apply(combine, &[initial, totals].concat()) }
-        };
-        let is_writer = k.equal(&layout.member, 0);
-        let write = |local: Index| {
-            let mask = k.and(is_writer, k.less(&local, share));
-            let local = k.min_index(local, share - 1);
-            for (kept, x) in results.iter().zip(total(&local)) {
-                self.put(kept, &[(local.clone(), mask, x)]);
-            }
-        };
-        if self.is_copied(share) {
-            let totals: Vec<Vec<Element>> = (0..share).map(|local| total(&local.into())).collect();
-            for (result, kept) in results.iter().enumerate() {
-                self.put(kept, &totals.iter().map(|each| (Index::zero(), is_writer, each[result])).collect::<Vec<_>>());
-            }
-        } else if self.config.unrolls {
-            for iteration in 0..share.div_ceil(groups) {
-                write(&layout.group + iteration * groups);
-            }
-        } else {
-            k.repeat(share.div_ceil(groups), |iteration| write(iteration * groups + &layout.group));
         }
         results
     }

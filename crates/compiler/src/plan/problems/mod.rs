@@ -1,33 +1,29 @@
 //! Describes a fusion to the cost model, and takes the configuration that it chooses.
 
+mod contraction;
+mod operands;
+
 use cranelift_entity::EntitySet;
 use ir::{Graph, Linalg, Node, Op, TensorType, Value, WindowDim};
-use kernel::linearize;
 use rustc_hash::FxHashMap;
-use tile::{Axis, Contiguity};
 
 use super::Config;
 use super::blocked::{self, Storage, View};
-use crate::analysis::contraction::{Contraction, GemmDim, GemmSizes, LHS, RHS};
 use crate::analysis::{Lines, MatrixBatch, ReductionDomain, ScatterCombiner, ScatterShape};
-use crate::analysis::{counting_type, dim_with_stride, fourier_passes, is_movement, sort_keys, unshaped};
+use crate::analysis::{counting_type, fourier_passes, sort_keys};
 use crate::context::CompileContext;
-use crate::cost::attention::AttentionProblem;
-use crate::cost::direct_convolution::{self, DirectConvolutionProblem};
 use crate::cost::elementwise::{self, ElementwiseProblem};
 use crate::cost::fft::FftProblem;
-use crate::cost::gemm::{GemmProblem, PIECE_UNIT};
 use crate::cost::linalg::LinalgProblem;
 use crate::cost::pooling::PoolingProblem;
 use crate::cost::random_bits::RandomBitsProblem;
 use crate::cost::reduction::ReductionProblem;
-use crate::cost::scaled_gemm::ScaledGemmProblem;
 use crate::cost::scan::ScanProblem;
 use crate::cost::scatter::ScatterProblem;
 use crate::cost::sort::{self, SortProblem};
 use crate::cost::top_k::TopKProblem;
 use crate::cost::{Choice, Costly, Problem, VECTOR_BYTES, horizontal, instructions};
-use crate::fuse::{Epilogue, Fusion, FusionKind, Read, RowOp, RowTask, Symbol};
+use crate::fuse::{Epilogue, Fusion, FusionKind, RowOp, RowTask, Symbol};
 use crate::scalar::in_registers;
 
 /// For a fusion that is no step of the host's.
@@ -135,68 +131,11 @@ impl Described<'_> {
         self.node.results.iter().map(|&result| self.graph.dtype(result).bytes()).sum()
     }
 
-    /// The dimension of an operand along which the largest array that it is computed from lies in memory.
-    fn contiguous_dim(&self, operand: usize) -> Option<usize> {
-        let shape = &self.operand(operand).shape;
-        let reads = self.fusion.reads.iter();
-        let digits = reads.filter_map(|read| Some((read, read.contiguous_digit(Symbol::Operand(operand))?)));
-        let (_, digit) = digits.max_by_key(|(read, _)| self.graph.ty(read.value).bytes())?;
-        // Two 4-bit neighbours have one address.
-        dim_with_stride(shape, digit.stride).or_else(|| dim_with_stride(shape, digit.stride / 2))
-    }
-
-    /// Whether an operand's elements are those of an array in memory, in aligned chunks along its contiguous dimension.
-    fn is_plain(&self, operand: usize) -> bool {
-        self.is_plain_array(operand, self.node.operands[operand])
-    }
-
-    /// The same for those that come from one array of which the operand is made.
-    fn is_plain_array(&self, operand: usize, mut array: Value) -> bool {
-        while !self.stored.contains(array) {
-            let node = self.graph.def(array);
-            let is_zero =
-                |value| self.graph.literal(value).is_some_and(|literal| literal.bytes.iter().all(|&byte| byte == 0));
-            match node.op {
-                Op::Pad { .. } if is_zero(node.operands[1]) => {}
-                Op::Pad { .. } | Op::Concatenate { .. } | Op::DynamicUpdateSlice => return false,
-                ref op if is_movement(op) => {}
-                _ => return false,
-            }
-            array = node.operands[0];
-        }
-        let shape = &self.operand(operand).shape;
-        let chunk = VECTOR_BYTES / self.operand(operand).dtype.bytes();
-        let Some(along) = self.contiguous_dim(operand).filter(|&dim| shape[dim].is_multiple_of(chunk)) else {
-            return false;
-        };
-        let symbol = Symbol::Operand(operand);
-        let is_chunk = |read: &Read| {
-            let coordinate = |dim: usize| match dim == along {
-                true => Symbol::Coordinate(dim).below(shape[dim] / chunk) * chunk,
-                false => Symbol::Coordinate(dim).below(shape[dim]),
-            };
-            let first = linearize(&Vec::from_iter((0..shape.len()).map(coordinate)), shape);
-            let [start, last] =
-                [0, chunk - 1].map(|step| read.position_at(&[(symbol, &(&first + step * ir::strides(shape)[along]))]));
-            (&start % chunk).as_constant() == Some(0) && (last - start).as_constant() == Some(chunk as i64 - 1)
-        };
-        self.fusion
-            .reads
-            .iter()
-            .any(|read| read.value == array && read.contiguous_digit(symbol).is_some() && is_chunk(read))
-    }
-
     fn hero(&self, epilogues: &[Epilogue]) -> Choice<Config> {
         let Self { graph, node, context, .. } = *self;
         match &node.op {
             Op::Dot(_) | Op::RaggedDot { .. } | Op::Convolution(_) => self.contraction(&epilogues[0]),
-            Op::ScaledDot => {
-                let sizes = GemmSizes::of_scaled_dot(graph, node);
-                let operands = [LHS, RHS].map(|operand| self.operand(operand).dtype);
-                ScaledGemmProblem { sizes, operands, result: self.result(0).dtype }
-                    .choose_once(context)
-                    .map(Config::ScaledGemm)
-            }
+            Op::ScaledDot => self.scaled_gemm().choose_once(context).map(Config::ScaledGemm),
             Op::Attention(_) => self.attention().choose_once(context).map(Config::Attention),
             Op::Concatenate { .. } => self.concatenation(),
             Op::Scan { dim, combine, .. } => {
@@ -240,86 +179,6 @@ impl Described<'_> {
         let results: Vec<View> =
             (0..self.node.results.len()).map(|number| view(Storage::Result(number), self.result(number))).collect();
         blocked::plan(op, &operands, &results, self.context).map(Config::Blocked)
-    }
-
-    fn contraction(&self, epilogue: &Epilogue) -> Choice<Config> {
-        let Self { graph, node, context, .. } = *self;
-        if matches!(node.op, Op::Convolution(_)) && direct_convolution::suits(Contraction::of(graph, node).sizes()) {
-            return DirectConvolutionProblem::of(graph, node).choose(context).map(Config::DirectConvolution);
-        }
-        let shape = &self.result(0).shape;
-        let written_along = match &epilogue.permutation {
-            Some(permutation) => permutation.contiguous_dim(shape),
-            None => shape.iter().rposition(|&extent| extent > 1),
-        };
-        let contiguous_dims = [self.contiguous_dim(LHS), self.contiguous_dim(RHS), written_along];
-        let pieces = self.pieces();
-        let is_rhs_plain = match &pieces[..] {
-            [] => self.is_plain(RHS),
-            pieces => pieces.iter().all(|&(piece, _)| self.is_plain_array(RHS, piece)),
-        };
-        let mut problem = GemmProblem::of(graph, node, contiguous_dims, [self.is_plain(LHS), is_rhs_plain]);
-        problem.piece_ends = pieces.into_iter().map(|(_, end)| end).collect();
-        let results = self.result(0).elements();
-        let is_of_epilogue = |read: &&Read| read.contiguous_digit(Symbol::Position).is_some();
-        let read = self.fusion.reads.iter().filter(is_of_epilogue).map(|read| graph.ty(read.value));
-        let bytes: u64 =
-            read.chain(self.outputs.iter().copied()).map(|ty| ty.elements().min(results) * ty.dtype.bytes()).sum();
-        let later = self.fusion.nodes.iter().filter(|(id, _)| *id > self.fusion.node);
-        let instructions: u64 = later.map(|&(id, _)| instructions::of_node(graph, graph.node(id))).sum();
-        problem.prologues = [LHS, RHS].map(|operand| self.prologue_instructions(operand));
-        problem.epilogue = (instructions as f64, bytes as f64 / results as f64);
-        problem.choose_once(context).map(Config::Gemm)
-    }
-
-    /// For one element of an operand.
-    fn prologue_instructions(&self, operand: usize) -> u64 {
-        let mut seen = EntitySet::new();
-        let mut open = vec![self.node.operands[operand]];
-        let mut total = 0;
-        while let Some(value) = open.pop() {
-            let node = self.graph.def(value);
-            if !self.stored.contains(value) && seen.insert(value) {
-                total += if is_movement(&node.op) { 0 } else { instructions::of_node(self.graph, node) };
-                open.extend(&node.operands);
-            }
-        }
-        total
-    }
-
-    /// The arrays that a `Dot`'s right operand has side by side, each with the N at which it ends.
-    fn pieces(&self) -> Vec<(Value, u64)> {
-        let graph = self.graph;
-        let whole = unshaped(graph, self.node.operands[RHS]);
-        let (Op::Dot(_), &Op::Concatenate { dim }, false) =
-            (&self.node.op, &graph.def(whole).op, self.stored.contains(whole))
-        else {
-            return Vec::new();
-        };
-        let contraction = Contraction::of(graph, self.node);
-        let shape = &self.operand(RHS).shape;
-        let run = (graph.shape(whole)[dim], ir::strides(graph.shape(whole))[dim]);
-        let along = shape.iter().copied().zip(ir::strides(shape)).position(|own| own == run);
-        let is_all_of_n = along.and_then(|dim| contraction.gemm_dim_along(RHS, dim)) == Some(GemmDim::N)
-            && contraction.sizes().n == run.0;
-        let mut end = 0;
-        let with_end = |&piece: &Value| {
-            end += graph.shape(piece)[dim];
-            (piece, end)
-        };
-        let pieces: Vec<(Value, u64)> = graph.def(whole).operands.iter().map(with_end).collect();
-        if is_all_of_n && pieces.iter().all(|(_, end)| end.is_multiple_of(PIECE_UNIT)) { pieces } else { Vec::new() }
-    }
-
-    fn attention(&self) -> AttentionProblem {
-        let mut problem = AttentionProblem::of(self.graph, self.node);
-        for (operand, source) in problem.sources.iter_mut().enumerate() {
-            if self.contiguous_dim(operand) == Some(1) {
-                source.contiguity = Contiguity::along(Axis::Row, self.operand(operand).shape[1]);
-            }
-            source.is_plain = self.is_plain(operand);
-        }
-        problem
     }
 
     fn concatenation(&self) -> Choice<Config> {

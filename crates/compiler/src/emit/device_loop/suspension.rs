@@ -10,8 +10,8 @@ use ir::DType;
 use kernel::{Compare, Index, Scalar, Val, Var};
 use rustc_hash::FxHashMap;
 
-use super::{EmitContext, KernelBuilder};
 use crate::command::Array;
+use crate::emit::{EmitContext, KernelBuilder};
 use crate::fuse::device_loop::{DeviceLoop, Loop};
 use crate::generate::ArrayView;
 use crate::scalar::Element;

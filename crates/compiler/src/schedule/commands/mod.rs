@@ -3,18 +3,20 @@
 //! Wherever an array has to become another, such as a loop's carry, this writes a copy. Most of those vanish when
 //! the two are given the same memory.
 
+mod control;
+mod exchange;
+mod host;
+
 use std::cell::OnceCell;
 
 use cranelift_entity::SecondaryMap;
 use executable::Base;
-use ir::{CustomCall, DType, Graph, Literal, MemoryKind, Node, NodeId, Op, TensorType, Value};
+use ir::{DType, Graph, MemoryKind, Node, NodeId, Op, TensorType, Value};
 use rustc_hash::FxHashSet;
 use target::Target;
 
-use super::exchange;
-use crate::analysis::{Counter, ScatterCombiner, Users, overwritten_carries, unshaped};
-use crate::command::{Array, Arrays, Call, Command, Tier, Transfer, Window};
-use crate::cost::fusion::SMALL_ARRAY;
+use crate::analysis::{ScatterCombiner, Users, overwritten_carries, unshaped};
+use crate::command::{Array, Arrays, Command, Tier, Transfer};
 use crate::emit::{self, EmitContext};
 use crate::fuse::{Fusion, FusionKind, OperandUse};
 use crate::plan::{Action, Config, Plan};
@@ -255,183 +257,13 @@ impl<'a> Lowering<'a> {
         self.emit(fusion, |cx| emit::emit(cx, config));
     }
 
-    fn region(&self, plan: &Plan, parameters: &[Array], results: &[Array]) -> Vec<Command> {
-        of_plan(plan, parameters, results, self.arrays, self.target)
-    }
-
     fn operands(&mut self, node: &Node) -> Vec<Array> {
         node.operands.iter().map(|&operand| self.array(operand)).collect()
-    }
-
-    fn new_results(&mut self, node: &Node) -> Vec<Array> {
-        let arrays: Vec<Array> = node.results.iter().map(|&result| self.temporary(result)).collect();
-        self.set_results(node, &arrays);
-        arrays
     }
 
     fn set_results(&mut self, node: &Node, arrays: &[Array]) {
         for (&result, &array) in node.results.iter().zip(arrays) {
             self.stored[result] = Some(array);
         }
-    }
-
-    fn transfer(&mut self, node: &Node, transfer: ir::Transfer) {
-        let result = node.results[0];
-        let bytes = self.graph.dtype(result).bytes() as i64;
-        let trips = self.trips;
-        let window = |is_of_source, first: u64, step: i64| {
-            let iterations = (step != 0).then_some(0..trips);
-            Some(Window { is_of_source, offset: first as i64 * bytes, stride: step * bytes, iterations })
-        };
-        let array = match transfer {
-            ir::Transfer::To(_) if self.filling(result).is_some() => self.array(result),
-            ir::Transfer::To(kind) => {
-                let from = self.array(node.operands[0]);
-                if self.arrays.tier(from.id) == kind.into() {
-                    from
-                } else {
-                    let to = self.temporary_in(kind.into(), result);
-                    self.copy(from, to);
-                    to
-                }
-            }
-            ir::Transfer::Load { first, step } => {
-                let from = self.array(node.operands[0]).id;
-                let to = self.temporary(result);
-                self.commands.push(Transfer { from, to: to.id, window: window(true, first, step) }.into());
-                to
-            }
-            ir::Transfer::Store { first, step } => {
-                let from = self.array(node.operands[1]).id;
-                let to = self.own_copy(node.operands[0], Some(Tier::Host));
-                self.commands.push(Transfer { from, to: to.id, window: window(false, first, step) }.into());
-                to
-            }
-        };
-        self.stored[result] = Some(array);
-    }
-
-    fn custom_call(&mut self, node: &Node, call: &CustomCall) {
-        let mut operands = Vec::new();
-        for (number, &operand) in node.operands.iter().enumerate() {
-            let mut array = self.array(operand);
-            if call.aliases.contains(&Some(number)) || !self.arrays.suits_custom_call(array.id) {
-                let own = self.temporary_in(Tier::Device, operand);
-                self.copy(array, own);
-                array = own;
-            }
-            operands.push(array.id);
-        }
-        let result = |(&value, alias): (&Value, &Option<usize>)| {
-            let ty = self.graph.ty(value);
-            let aliased = |operand: usize| Array { id: operands[operand], dtype: ty.dtype, length: ty.elements() };
-            alias.map_or_else(|| self.temporary_in(Tier::Device, value), aliased)
-        };
-        let results = Vec::from_iter(node.results.iter().zip(&call.aliases).map(result));
-        self.set_results(node, &results);
-        let arrays = node.operands.iter().chain(&node.results).zip(&call.buffers);
-        let mut types = Vec::from_iter(arrays.map(|(&array, view)| view.buffer_type(self.graph.ty(array))));
-        let result_types = types.split_off(operands.len());
-        self.commands.push(Command::Call(Call {
-            site: executable::Call { callee: call.callee.clone(), operands: types, results: result_types }.into(),
-            operands,
-            results: results.iter().map(|result| result.id).collect(),
-            has_side_effect: call.has_side_effect,
-            label: node.location.name.as_deref().unwrap_or(&call.callee.target).into(),
-        }));
-    }
-
-    /// A node in which devices or the host meet, or one that only orders others.
-    fn meeting(&mut self, node: &Node) {
-        if let (Op::Exchange(op), &[operand, output, table]) = (&node.op, &node.operands[..]) {
-            let operands = [self.array(operand), self.array(table)];
-            let result = self.own_copy(output, Some(Tier::Device));
-            self.commands.push(exchange::command(op, &operands, result, self.arrays));
-            return self.set_results(node, &[result]);
-        }
-        let operands = self.operands(node);
-        if node.op == Op::Barrier {
-            if operands.len() > 1 {
-                self.commands.push(Command::Barrier(operands.iter().map(|operand| operand.id).collect()));
-            }
-            return self.set_results(node, &operands);
-        }
-        let results = self.new_results(node);
-        self.commands.push(match &node.op {
-            &Op::Send { channel } => Command::Send { channel, from: operands[0].id },
-            &Op::Receive { channel } => Command::Receive { channel, to: results[0].id },
-            Op::Exchange(op) => exchange::command(op, &operands, results[0], self.arrays),
-            _ => return,
-        });
-    }
-
-    fn case(&mut self, node: &Node, branches: &[Plan]) {
-        let operands = self.operands(node);
-        let is_in_host = |branch: &Plan, number: usize| match branch
-            .graph
-            .def(unshaped(&branch.graph, branch.graph.results[number]))
-            .op
-        {
-            Op::Parameter(own) => self.arrays.tier(operands[1 + own].id) == Tier::Host,
-            ref op => *op == TO_HOST || matches!(op, Op::Transfer(ir::Transfer::Store { .. })),
-        };
-        let result = |(number, &result): (usize, &Value)| {
-            let in_host = branches.iter().any(|branch| is_in_host(branch, number));
-            self.temporary_in(if in_host { Tier::Host } else { Tier::Device }, result)
-        };
-        let results = Vec::from_iter(node.results.iter().enumerate().map(result));
-        self.set_results(node, &results);
-        let branches = branches.iter().map(|branch| self.region(branch, &operands[1..], &results)).collect();
-        self.commands.push(Command::Case { index: operands[0].id, branches, is_exit: false });
-    }
-
-    /// The arrays of a loop's operands, of which the first are its carries. An `idle` counter has its last value.
-    fn loop_operands(&mut self, node: &Node, idle: Option<Counter>) -> Vec<Array> {
-        let overwritten = overwritten_carries(self.graph, node);
-        let mut operands = Vec::new();
-        for (number, &operand) in node.operands.iter().enumerate() {
-            operands.push(match idle {
-                Some(counter) if counter.carry == number => {
-                    self.arrays.constant(&Literal::scalar(self.graph.dtype(operand), counter.last))
-                }
-                // A small one is computed anew from the old in each iteration.
-                _ if number < node.results.len() => {
-                    self.carry(operand, overwritten[number] && self.graph.ty(operand).elements() > SMALL_ARRAY)
-                }
-                _ => self.array(operand),
-            });
-        }
-        self.set_results(node, &operands);
-        operands
-    }
-
-    fn counted_loop(&mut self, node: &Node, counter: Counter, is_idle: bool, body: &Plan) {
-        let operands = self.loop_operands(node, is_idle.then_some(counter));
-        let carries = &operands[..node.results.len()];
-        let count = counter.trips;
-        if count > 0 {
-            let body =
-                Lowering { trips: count, ..Lowering::new(body, self.arrays, self.target) }.run(&operands, carries);
-            self.commands.push(Command::Repeat {
-                count,
-                body,
-                carries: carries.iter().map(|carry| carry.id).collect(),
-            });
-        }
-    }
-
-    fn conditional_loop(&mut self, node: &Node, condition: &Plan, body: &Plan, body_tests: bool) {
-        let operands = self.loop_operands(node, None);
-        let types = condition.graph.results.iter().map(|&flag| condition.graph.ty(flag));
-        let flags: Vec<Array> = types.map(|ty| self.arrays.temporary(ty.dtype, ty.elements())).collect();
-        let mut test = self.region(condition, &operands, &flags);
-        let mut results = operands[..node.results.len()].to_vec();
-        let carries = results.iter().chain(&flags).map(|carry| carry.id).collect();
-        if body_tests {
-            self.commands.append(&mut test);
-            results.extend(&flags);
-        }
-        let body = self.region(body, &[&operands[..], &flags].concat(), &results);
-        self.commands.push(Command::While { condition: test, predicate: flags[0].id, body, carries });
     }
 }
