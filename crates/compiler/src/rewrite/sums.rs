@@ -1,12 +1,12 @@
 //! Keeps a long sum of large products from being one kernel, which would need all of its terms in memory at once.
 //!
-//! Each partial sum is stored instead. It can then be the epilogue of the next term, so no more bytes move than before.
+//! Each partial sum is stored instead. It can then be the epilogue of the next term, so no more bytes move than with one kernel.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use ir::{Builder, Graph, Node, Op, Value};
 use rustc_hash::FxHashSet;
 
-use super::host_loop::parameters_like;
+use super::parameters_like;
 use crate::analysis::{Users, is_pointwise};
 use crate::error::Error;
 

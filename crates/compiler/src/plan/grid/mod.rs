@@ -5,6 +5,7 @@
 //! every thread reads only what it has written itself. Otherwise it is in LDS, or in device memory once that is full.
 
 mod control;
+mod pipeline;
 mod placement;
 mod product;
 mod reads;
@@ -125,8 +126,15 @@ impl Block {
         for step in &self.steps {
             visit(step);
             match &step.action {
-                Action::Loop(own) => [&own.condition, &own.body].iter().for_each(|block| block.each_step(visit)),
-                Action::Branch(branches) => branches.iter().for_each(|branch| branch.block.each_step(visit)),
+                Action::Loop(own) => {
+                    own.condition.each_step(visit);
+                    own.body.each_step(visit);
+                }
+                Action::Branch(branches) => {
+                    for branch in branches {
+                        branch.block.each_step(visit);
+                    }
+                }
                 _ => {}
             }
         }

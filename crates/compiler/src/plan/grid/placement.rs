@@ -4,7 +4,7 @@ use ir::Node;
 use tile::{BANK_BYTES, CHUNK_BYTES};
 
 use super::steps::Planner;
-use super::{Action, Block, GridConfig, Home, Step, product};
+use super::{Action, Block, GridConfig, Home, Step, pipeline};
 use crate::cost::{Choice, grid};
 use crate::error::Error;
 use crate::scalar::in_registers;
@@ -17,10 +17,12 @@ pub fn place(planner: Planner, body: Block, node: &Node) -> Result<Choice<GridCo
     let mut slots = planner.slots.into_inner();
     for pair in planner.twins.into_inner() {
         if pair.iter().any(|&slot| slots[slot].home != Home::Registers) {
-            pair.into_iter().for_each(|slot| slots[slot].home = Home::Lds);
+            for slot in pair {
+                slots[slot].home = Home::Lds;
+            }
         }
     }
-    let mut used = u64::from(product::lds_bytes(&body, 0) + BANK_BYTES);
+    let mut used = u64::from(pipeline::lds_bytes(&body, 0) + BANK_BYTES);
     body.each_step(&mut |step| used += exchanged_bytes(step, &slots));
     if used > target.lds_bytes.into() {
         return Err(Error::unimplemented(

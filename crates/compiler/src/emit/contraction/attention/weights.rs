@@ -116,7 +116,9 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
             let Weights { tiles, scale } = self.evaluate(place, products, is_inside);
             deferred.set(deferred.get().or(scale));
             for (var, tile) in vars.iter().zip(tiles) {
-                var.iter().for_each(|var| var.set(k, &tile));
+                if let Some(var) = var {
+                    var.set(k, &tile);
+                }
             }
         };
         k.branch(is_inside, || assign(true), || assign(false));
@@ -134,7 +136,8 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
     fn evaluate(&self, place: &Place, products: &[Tile], is_inside: bool) -> Weights {
         let Self { k, op, sizes, .. } = *self;
         let mut results = vec![Vec::new(); op.weights.results.len()];
-        let scaled = self.scaling().map(|(value, scale)| {
+        let scaling = self.scaling();
+        let scaled = scaling.map(|(value, scale)| {
             (value, combine(k, Binary::Mul, &products[0], &Tile::splat(products[0].layout(), single(k, scale))))
         });
         for (register, position) in self.positions.iter().enumerate() {
@@ -159,8 +162,7 @@ impl<'a, 'cx> Weigher<'a, 'cx> {
         let is_only_scaled = is_inside
             && matches!(op.kind, AttentionKind::Softmax { .. })
             && scaled.is_some_and(|(_, scaled)| scaled.values() == tiles[0].values());
-        let scale = self
-            .scaling()
+        let scale = scaling
             .map(|(_, scale)| scale)
             .filter(|scale| is_only_scaled && is_worth_deferring && DEFERRED_SCALES.contains(scale));
         if scale.is_some() {
