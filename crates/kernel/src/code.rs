@@ -114,8 +114,6 @@ pub enum Binary {
     Minimum,
     Maximum,
     CopySign,
-    /// A float times two to the power of an `I32`.
-    Ldexp,
 }
 
 /// Comparisons of floats are false for NaN, but for `Ne` and `Unordered`.

@@ -58,7 +58,7 @@ impl Scalar {
     }
 }
 
-/// A scalar, or a short vector that is moved as one. Arithmetic is on scalars only.
+/// A scalar, or a short vector that is moved as one. Arithmetic is on scalars, and on pairs of `F32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Type {
     pub scalar: Scalar,

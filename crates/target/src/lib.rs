@@ -34,15 +34,6 @@ pub enum Fp8 {
     Ocp,
 }
 
-/// The types that one instruction adds atomically in device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FloatAtomics {
-    pub f32: bool,
-    pub f64: bool,
-    pub packed_f16: bool,
-    pub packed_bf16: bool,
-}
-
 /// What one compute unit holds and moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ComputeUnit {
@@ -105,7 +96,6 @@ pub struct Target {
     pub rounds_to_bf16: bool,
     /// Whether one instruction adds or multiplies two pairs of f32.
     pub has_paired_floats: bool,
-    pub float_atomics: FloatAtomics,
     pub fp8: Option<Fp8>,
     pub matrix: &'static [MatrixInstruction],
 }

@@ -3,12 +3,9 @@
 //! Sizes and peak rates are the architectures' own. The latencies of barriers, memory, launches and the host were
 //! measured on the rig alone, and stand in for AMD's.
 
-use crate::{ComputeUnit, Family, FloatAtomics, Fp8, Latencies, Target, matrix};
+use crate::{ComputeUnit, Family, Fp8, Latencies, Target, matrix};
 
 const KIB: u32 = 1024;
-
-const NO_ATOMICS: FloatAtomics = FloatAtomics { f32: false, f64: false, packed_f16: false, packed_bf16: false };
-const ALL_ATOMICS: FloatAtomics = FloatAtomics { f32: true, f64: true, packed_f16: true, packed_bf16: true };
 
 const GCN_UNIT: ComputeUnit = ComputeUnit {
     register_file: 64 * KIB,
@@ -44,33 +41,19 @@ const GCN5: Target = Target {
     copies_to_lds: false,
     rounds_to_bf16: false,
     has_paired_floats: false,
-    float_atomics: NO_ATOMICS,
     fp8: None,
     matrix: &[],
 };
 
-const CDNA1: Target = Target {
-    generic: None,
-    has_sramecc: true,
-    registers: 512,
-    compute_unit: CDNA_UNIT,
-    float_atomics: FloatAtomics { f32: true, packed_f16: true, ..NO_ATOMICS },
-    matrix: matrix::CDNA1,
-    ..GCN5
-};
+const CDNA1: Target =
+    Target { generic: None, has_sramecc: true, registers: 512, compute_unit: CDNA_UNIT, matrix: matrix::CDNA1, ..GCN5 };
 
-const CDNA2: Target = Target {
-    float_atomics: FloatAtomics { packed_bf16: false, ..ALL_ATOMICS },
-    matrix: matrix::CDNA2,
-    has_paired_floats: true,
-    ..CDNA1
-};
+const CDNA2: Target = Target { matrix: matrix::CDNA2, has_paired_floats: true, ..CDNA1 };
 
 const CDNA3: Target = Target {
     generic: Some("gfx9-4-generic"),
     dies: 8,
     has_paired_floats: true,
-    float_atomics: ALL_ATOMICS,
     fp8: Some(Fp8::Fnuz),
     matrix: matrix::CDNA3,
     ..CDNA1
@@ -99,13 +82,7 @@ const RDNA1_WITH_DOTS: Target = Target { matrix: matrix::RDNA_DOTS, ..RDNA1 };
 
 const RDNA2: Target = Target { generic: Some("gfx10-3-generic"), has_xnack: false, ..RDNA1_WITH_DOTS };
 
-const RDNA3: Target = Target {
-    family: Family::Gfx11,
-    generic: Some("gfx11-generic"),
-    float_atomics: FloatAtomics { f32: true, ..NO_ATOMICS },
-    matrix: matrix::RDNA3,
-    ..RDNA2
-};
+const RDNA3: Target = Target { family: Family::Gfx11, generic: Some("gfx11-generic"), matrix: matrix::RDNA3, ..RDNA2 };
 
 const LARGE_RDNA3: Target = Target { compute_unit: LARGE_RDNA_UNIT, ..RDNA3 };
 
@@ -113,7 +90,6 @@ const RDNA4: Target = Target {
     compute_unit: LARGE_RDNA_UNIT,
     family: Family::Gfx12,
     generic: Some("gfx12-generic"),
-    float_atomics: FloatAtomics { f64: false, ..ALL_ATOMICS },
     fp8: Some(Fp8::Ocp),
     matrix: matrix::RDNA4,
     ..RDNA2
@@ -129,7 +105,6 @@ const HOPPER: Target = Target {
     copies_to_lds: true,
     rounds_to_bf16: true,
     fp8: Some(Fp8::Ocp),
-    float_atomics: ALL_ATOMICS,
     compute_unit: ComputeUnit { max_threads: 2048, flops_per_cycle: 256, ..GCN_UNIT },
     matrix: matrix::HOPPER,
     ..GCN5

@@ -1,10 +1,10 @@
 //! Counts the distinct 32-byte sectors that one instruction touches.
 
-pub(super) const SECTOR_BYTES: u64 = 32;
+const SECTOR_BYTES: u64 = 32;
 
 /// The sectors that hold some bytes.
 #[inline(always)]
-pub(super) fn sectors_of(address: u64, bytes: usize) -> [u64; 2] {
+fn sectors_of(address: u64, bytes: usize) -> [u64; 2] {
     [address, address.wrapping_add(bytes as u64 - 1)].map(|address| address / SECTOR_BYTES)
 }
 

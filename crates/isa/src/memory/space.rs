@@ -33,7 +33,7 @@ pub struct Region {
 ///
 /// # Safety
 ///
-/// For a region of kind `Device`, `Host` or `ReadOnly`, `host` must point to `size` bytes that stay readable (and
+/// For a region of any kind but `Foreign` and `Freed`, `host` must point to `size` bytes that stay readable (and
 /// writable, but for `ReadOnly`) until the dispatch returns.
 pub unsafe trait AddressSpace: Sync {
     /// The region with the highest start at or below `address`, whether or not it reaches `address`.

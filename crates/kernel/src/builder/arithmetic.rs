@@ -47,8 +47,7 @@ impl Builder {
     }
 
     pub fn binary(&self, op: Binary, a: Val, b: Val) -> Val {
-        let ty = if op == Binary::Ldexp { self.ty(a) } else { self.common_type(a, b) };
-        self.pure(Op::Binary(op, a, b), ty)
+        self.pure(Op::Binary(op, a, b), self.common_type(a, b))
     }
 
     /// Two additions, subtractions or multiplications of `F32`s, which some targets do in one instruction.

@@ -5,7 +5,7 @@ use target::{Call, Family, FragmentLoad, InputType, MatrixInstruction, ScaledFor
 use super::{Dialect, Operand, Printer};
 use crate::{Access, COPY_BYTES, Kernel, MAX_MASKED_COPY_SOURCE, Scalar, Unary};
 
-pub struct Amdgpu {
+pub(super) struct Amdgpu {
     pub family: Family,
     pub wave_size: u32,
 }

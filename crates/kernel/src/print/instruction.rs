@@ -126,7 +126,7 @@ impl Printer<'_> {
     }
 
     /// Calls the intrinsic `llvm.NAME` for the type of its first argument, which is also its result's.
-    pub fn overloaded(&mut self, name: &str, arguments: &[&Operand]) -> Operand {
+    pub(super) fn overloaded(&mut self, name: &str, arguments: &[&Operand]) -> Operand {
         let ty = arguments[0].ty;
         let vector = if ty.lanes > 1 { format!("v{}", ty.lanes) } else { String::new() };
         self.call(ty, &format!("llvm.{name}.{vector}{}", suffix(ty.scalar)), arguments)
@@ -192,13 +192,12 @@ impl Printer<'_> {
             Binary::Minimum => return self.overloaded("minimum", &[x, y]),
             Binary::Maximum => return self.overloaded("maximum", &[x, y]),
             Binary::CopySign => return self.overloaded("copysign", &[x, y]),
-            Binary::Ldexp => return self.call(x.ty, &format!("llvm.ldexp.{}.i32", suffix(x.ty.scalar)), &[x, y]),
         };
         self.define(x.ty, format_args!("{instruction} {x}, {}", y.name))
     }
 
     /// An integer in another width.
-    pub fn resize(&mut self, x: &Operand, to: Scalar, signed: bool) -> Operand {
+    pub(super) fn resize(&mut self, x: &Operand, to: Scalar, signed: bool) -> Operand {
         self.cast(if signed { Cast::Signed } else { Cast::Unsigned }, x, to.into())
     }
 

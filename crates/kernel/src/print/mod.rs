@@ -15,7 +15,6 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use target::{FragmentLoad, MatrixInstruction, Target};
 
-pub use amdgpu::Amdgpu;
 pub use module::{llvm, llvm_horizontal, llvm_indirect, llvm_table_writer};
 
 use crate::{Access, Block, Kernel, MemoryId, Op, Scalar, Stmt, Type, Unary, Val};
@@ -83,19 +82,19 @@ pub fn dialect(target: &Target) -> Box<dyn Dialect> {
     match target.family {
         #[cfg(feature = "nvptx")]
         target::Family::Nvidia => Box::new(nvptx::Nvptx),
-        _ => Box::new(Amdgpu { family: target.family, wave_size: target.wave_size }),
+        _ => Box::new(amdgpu::Amdgpu { family: target.family, wave_size: target.wave_size }),
     }
 }
 
 /// An LLVM value with its type. It displays as both.
 #[derive(Clone)]
 pub struct Operand {
-    pub ty: Type,
-    pub name: String,
+    ty: Type,
+    name: String,
 }
 
 impl Operand {
-    pub fn int(scalar: Scalar, value: i64) -> Operand {
+    fn int(scalar: Scalar, value: i64) -> Operand {
         Operand { ty: scalar.into(), name: scalar.sign_extend(value as u64).to_string() }
     }
 }
@@ -162,7 +161,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    pub fn line(&mut self, text: impl Display) {
+    fn line(&mut self, text: impl Display) {
         writeln!(self.body, "  {text}").expect("a string can be written to");
     }
 
@@ -172,28 +171,28 @@ impl<'a> Printer<'a> {
     }
 
     /// Prints an instruction whose result has no [`Type`], and gives its name.
-    pub fn untyped(&mut self, instruction: impl Display) -> String {
+    fn untyped(&mut self, instruction: impl Display) -> String {
         let name = self.fresh("%t");
         self.line(format_args!("{name} = {instruction}"));
         name
     }
 
-    pub fn define(&mut self, ty: impl Into<Type>, instruction: impl Display) -> Operand {
+    fn define(&mut self, ty: impl Into<Type>, instruction: impl Display) -> Operand {
         Operand { ty: ty.into(), name: self.untyped(instruction) }
     }
 
-    pub fn declare(&mut self, signature: impl Display) {
+    fn declare(&mut self, signature: impl Display) {
         self.declarations.insert(format!("declare {signature}\n"));
     }
 
-    pub fn call(&mut self, ty: impl Into<Type>, function: &str, arguments: &[&Operand]) -> Operand {
+    fn call(&mut self, ty: impl Into<Type>, function: &str, arguments: &[&Operand]) -> Operand {
         let ty = ty.into();
         let list = |each: fn(&Operand) -> String| arguments.iter().map(|a| each(a)).collect::<Vec<_>>().join(", ");
         self.declare(format_args!("{ty} @{function}({})", list(|a| a.ty.to_string())));
         self.define(ty, format_args!("call {ty} @{function}({})", list(|a| a.to_string())))
     }
 
-    pub fn operand(&self, value: Val) -> Operand {
+    fn operand(&self, value: Val) -> Operand {
         let inst = &self.kernel.values[value];
         match inst.op {
             Op::Constant(bits) => instruction::constant(inst.ty, bits),

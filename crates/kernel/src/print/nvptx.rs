@@ -5,7 +5,7 @@ use target::{FragmentLoad, InputType, MatrixInstruction};
 use super::{Dialect, Operand, Printer};
 use crate::{Access, COPY_BYTES, Kernel, Scalar, Type, Unary};
 
-pub struct Nvptx;
+pub(super) struct Nvptx;
 
 const ANCHOR: u32 = 8_388_608f32.to_bits();
 

@@ -106,10 +106,6 @@ fn check_instruction(kernel: &Kernel, inst: &Inst) -> Result<(), String> {
             expect(ty(a), result)
         }
         Op::Unary(_, a) => arithmetic(TypeClass::Float, &[*a]),
-        Op::Binary(Binary::Ldexp, a, exponent) => {
-            expect(ty(exponent), Scalar::I32)?;
-            arithmetic(TypeClass::Float, &[*a])
-        }
         Op::Binary(Binary::Add | Binary::Sub | Binary::Mul, a, b) if result == Scalar::F32.vector(2) => {
             all(&[*a, *b], result)
         }
