@@ -2,7 +2,7 @@
 
 use crate::descriptor::Descriptor;
 use crate::family::Family;
-use crate::kernel::Line;
+use crate::listing::Line;
 use crate::matrix::Matrix;
 use crate::registers::{FIRST_AGPR, TRANSIT};
 use crate::syntax::{Syntax, Value, split_mnemonic};

@@ -4,6 +4,7 @@
 //! [`Kernel::run`] executes one dispatch of it. This crate knows nothing of HIP, ELF or LLVM's libraries: the caller
 //! lends it a disassembler and an address space, and calls it in the default floating-point environment.
 
+mod bits;
 #[cfg(test)]
 mod coverage;
 mod decode;
@@ -13,6 +14,7 @@ mod family;
 mod fault;
 mod float;
 mod kernel;
+mod listing;
 mod matrix;
 mod memory;
 mod minifloat;

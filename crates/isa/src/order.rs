@@ -1,6 +1,6 @@
 //! The order in which workgroups start and waves take their turns. Hardware promises none.
 
-use crate::registers::low_bits;
+use crate::bits::low_bits;
 
 /// The order in which the workgroups of a launch, and the waves of a workgroup, run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -39,20 +39,3 @@ pub(crate) const SCALARS: usize = ZERO as usize + 1;
 
 /// What fresh registers, LDS and scratch hold: a NaN in every float format from 16 bits up, and a wild index.
 pub(crate) const POISON: u32 = 0x7ffa_7ffa;
-
-/// The lanes of a mask, in ascending order.
-#[inline(always)]
-pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        (mask != 0).then(|| {
-            let lane = mask.trailing_zeros() as usize % 64;
-            mask &= mask - 1;
-            lane
-        })
-    })
-}
-
-/// A mask of the lowest `count` bits, for a count up to 64.
-pub(crate) fn low_bits(count: u32) -> u64 {
-    1u64.checked_shl(count).map_or(u64::MAX, |bit| bit - 1)
-}

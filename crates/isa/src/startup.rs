@@ -1,10 +1,11 @@
 //! What a wave finds in its registers when it starts.
 
+use crate::bits::low_bits;
 use crate::dispatch::Dispatch;
 use crate::family::Family;
 use crate::kernel::Kernel;
 use crate::memory::{DISPATCH_DATA, PRIVATE_APERTURE, SHARED_APERTURE, buffer};
-use crate::registers::{EXEC, FIRST_AGPR, MODE, POISON, Row, SCALARS, TTMP, ZERO, low_bits};
+use crate::registers::{EXEC, FIRST_AGPR, MODE, POISON, Row, SCALARS, TTMP, ZERO};
 use crate::simd::vectorized;
 use crate::wave::Wave;
 

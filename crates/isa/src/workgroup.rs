@@ -2,7 +2,8 @@
 
 use crate::dispatch::Counters;
 use crate::fault::{Fault, FaultKind};
-use crate::kernel::{Kernel, Slot, index_at};
+use crate::kernel::{Kernel, Slot};
+use crate::listing::index_at;
 use crate::memory::{Global, Lds};
 use crate::order::Order;
 use crate::startup::Startup;

@@ -5,12 +5,14 @@
 
 mod device;
 mod id;
+mod layout;
 mod matrix;
 mod table;
 
 pub use device::DeviceTarget;
 pub use id::{Fit, ParseError, TargetId};
-pub use matrix::{Axis, Call, Digit, FragmentLayout, FragmentLoad, InputType, MatrixInstruction, ScaledFormat};
+pub use layout::{Axis, Digit, FragmentLayout};
+pub use matrix::{Call, FragmentLoad, InputType, MatrixInstruction, ScaledFormat};
 
 /// A generation of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,8 +4,9 @@
 //! its busiest bank has distinct words, and every cycle after the first is a conflict.
 
 use super::lds::Access;
+use crate::bits::{lanes_of, low_bits};
 use crate::family::Family;
-use crate::registers::{Row, lanes_of, low_bits};
+use crate::registers::Row;
 
 /// The banks that an instruction sees.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,10 +3,11 @@
 use super::banks::Banks;
 use super::transfer::Transfer;
 use super::{flat, global, lds, scratch, take_cache_policy};
+use crate::bits::{lanes_of, low_bits};
 use crate::decode::{Decoded, Site, UNKNOWN};
 use crate::family::Family;
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of, low_bits};
+use crate::registers::Row;
 use crate::scalar::Uniform;
 use crate::simd::vectorized;
 use crate::syntax::Syntax;

@@ -4,8 +4,9 @@ use super::atomic::Atomic;
 use super::banks::Banks;
 use super::lds;
 use super::transfer::{Shape, Transfer};
+use crate::bits::low_bits;
 use crate::decode::{Decoded, Site, UNKNOWN};
-use crate::registers::{Row, low_bits};
+use crate::registers::Row;
 use crate::syntax::{Operand, Syntax};
 use crate::wave::{Instruction, Wave};
 

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::timeline::{Kind, Stamp, Timeline};
 use super::transfer::Transfer;
+use crate::bits::{lanes_of, low_bits};
 use crate::fault::FaultKind;
-use crate::registers::{lanes_of, low_bits};
 use crate::wave::{Step, Stop};
 
 const LINE_BYTES: u64 = 64;

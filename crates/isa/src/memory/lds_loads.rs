@@ -3,8 +3,8 @@
 //! A pipelined kernel reads one buffer while another is on its way, so this takes addresses, and is done as it runs.
 
 use super::lds::Access;
+use crate::bits::lanes_of;
 use crate::fault::FaultKind;
-use crate::registers::lanes_of;
 use crate::wave::{Step, Stop};
 
 /// The highest value of `vmcnt`. A wave with that many accesses in flight stalls until one ends.

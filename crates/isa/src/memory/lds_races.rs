@@ -6,8 +6,9 @@
 
 use super::lds::Access;
 use super::transfer::{Shape, Transfer};
+use crate::bits::{lanes_of, low_bits};
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of, low_bits};
+use crate::registers::Row;
 use crate::wave::{Step, Stop};
 
 /// Who has touched a byte: nobody, a wave's index plus one, or several waves.

@@ -3,8 +3,9 @@
 use std::ptr;
 
 use super::transfer::{Places, Transfer};
+use crate::bits::lanes_of;
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of};
+use crate::registers::Row;
 use crate::wave::{Step, Stop, Wave};
 
 /// Carries out a transfer for some lanes, each at an offset in its own scratch.

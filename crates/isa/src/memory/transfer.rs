@@ -1,9 +1,10 @@
 //! Moves data between vector registers and memory.
 
 use super::atomic::Atomic;
+use crate::bits::lanes_of;
 use crate::decode::UNKNOWN;
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of};
+use crate::registers::Row;
 use crate::simd::vectorized;
 use crate::wave::{Step, Stop, Wave};
 

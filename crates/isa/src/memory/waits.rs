@@ -9,9 +9,8 @@ use std::collections::BTreeMap;
 use super::take_cache_policy;
 use crate::family::Family;
 use crate::fault::FaultKind;
-use crate::kernel::{Line, index_at};
+use crate::listing::{Line, branch_target, index_at};
 use crate::registers::NULL;
-use crate::scalar::branch_target;
 use crate::syntax::{Syntax, Value, parse_integer, split_mnemonic};
 use crate::wave::{Instruction, failing};
 

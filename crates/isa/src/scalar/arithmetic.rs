@@ -1,8 +1,9 @@
 //! Scalar integer instructions.
 
 use super::Uniform;
+use crate::bits::low_bits;
 use crate::decode::{Decoded, UNKNOWN};
-use crate::registers::{EXEC, M0, NULL, VCC, low_bits};
+use crate::registers::{EXEC, M0, NULL, VCC};
 use crate::syntax::{Operand, Syntax, Value};
 use crate::wave::{Instruction, Wave};
 

@@ -3,22 +3,18 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::Uniform;
+use crate::bits::low_bits;
 use crate::decode::{Decoded, Site};
 use crate::family::Family;
 use crate::fault::FaultKind;
-use crate::kernel::{Line, index_at};
+use crate::listing::{Line, branch_target, index_at};
 use crate::memory::{PRIVATE_APERTURE, SHARED_APERTURE};
-use crate::registers::{M0, MODE, VCC, low_bits};
+use crate::registers::{M0, MODE, VCC};
 use crate::syntax::Syntax;
 use crate::wave::{Instruction, Stop, Wave, failing, mode};
 
 /// RDNA's waits for stores. Compilers wait for all stores or for none, so the count is not looked at.
 const STORE_WAITS: [&str; 4] = ["s_waitcnt_vscnt", "s_wait_storecnt", "s_wait_storecnt_dscnt", "s_wait_idle"];
-
-/// The offset that a relative branch leads to.
-pub(crate) fn branch_target(line: &Line) -> u64 {
-    line.offset.wrapping_add_signed(4 + 4 * i64::from(line.word as i16))
-}
 
 fn target_index(site: &Site) -> Result<usize, String> {
     index_at(site.listing, branch_target(site.line)).ok_or_else(|| "it leads to no instruction".into())

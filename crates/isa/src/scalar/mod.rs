@@ -3,7 +3,7 @@
 mod arithmetic;
 mod control;
 
-pub(crate) use control::{branch_target, does_nothing, without_operands};
+pub(crate) use control::{does_nothing, without_operands};
 
 use crate::decode::{Decoded, Site};
 use crate::registers::{NULL, ZERO};

@@ -1,6 +1,7 @@
 //! DPP: an instruction's first source comes from another lane.
 
-use crate::registers::{GATHERED, lanes_of};
+use crate::bits::lanes_of;
+use crate::registers::GATHERED;
 use crate::syntax::Syntax;
 use crate::wave::Wave;
 

@@ -2,9 +2,10 @@
 
 use super::alu::Alu;
 use super::{form, lookup};
+use crate::bits::lanes_of;
 use crate::decode::{Decoded, Site, UNKNOWN};
 use crate::family::Family;
-use crate::registers::{M0, Row, lanes_of};
+use crate::registers::{M0, Row};
 use crate::scalar::Uniform;
 use crate::syntax::{Operand, Syntax, Value};
 use crate::wave::Wave;

@@ -4,8 +4,9 @@ use std::convert::identity;
 
 use super::operation::{Denormals, Type};
 use super::stage::{self, Stage};
+use crate::bits::low_bits;
 use crate::float::{Real, from_f16, to_bf16, to_f16};
-use crate::registers::{RESULT, low_bits};
+use crate::registers::RESULT;
 use crate::scalar::Uniform;
 use crate::syntax::{Operand, Value};
 use crate::wave::mode;

@@ -1,0 +1,18 @@
+//! Masks, and other small matters of bits.
+
+/// The lanes of a mask, in ascending order.
+#[inline(always)]
+pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
+    std::iter::from_fn(move || {
+        (mask != 0).then(|| {
+            let lane = mask.trailing_zeros() as usize % 64;
+            mask &= mask - 1;
+            lane
+        })
+    })
+}
+
+/// A mask of the lowest `count` bits, for a count up to 64.
+pub(crate) fn low_bits(count: u32) -> u64 {
+    1u64.checked_shl(count).map_or(u64::MAX, |bit| bit - 1)
+}
