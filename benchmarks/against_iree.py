@@ -1,9 +1,7 @@
 """The CPU time to compile a 784-512-256-10 MLP's SGD step at batch 128 for gfx942, beside IREE's."""
 
 import itertools
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -28,16 +26,8 @@ def step(layers: Any, x: jax.Array, labels: jax.Array) -> Any:
     return jax.tree.map(lambda value, gradient: value - 0.1 * gradient, layers, jax.grad(loss)(layers, x, labels))
 
 
-def cpu_seconds(*command: str) -> float:
-    """The median of user and system time over some runs of a whole process."""
-
-    def once() -> float:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-    return statistics.median(once() for _ in range(REPEATS))
+def median_seconds(*command: str) -> float:
+    return statistics.median(compiled.cpu_seconds(*command) for _ in range(REPEATS))
 
 
 def main() -> int:
@@ -48,9 +38,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "step.mlir"), f"{folder}/step.bin"
         source.write_bytes(compiled.stablehlo(step, (layers, array(BATCH, WIDTHS[0]), array(BATCH, dtype=jnp.int32))))
-        ours = cpu_seconds(*compiled.COMMAND, "compile", str(source), "--arch", "gfx942", "-o", output)
+        ours = median_seconds(*compiled.COMMAND, "compile", str(source), "--arch", "gfx942", "-o", output)
         flags = ["--iree-input-type=stablehlo", "--iree-hal-target-device=hip", "--iree-rocm-target=gfx942"]
-        theirs = cpu_seconds(find_tool("iree-compile"), *flags, str(source), "-o", output)
+        theirs = median_seconds(find_tool("iree-compile"), *flags, str(source), "-o", output)
     print(f"pjrt-rocm {ours:.2f} CPU-s, IREE {theirs:.2f} CPU-s: {ours / theirs:.2f} of IREE's time")
     return int(ours > theirs / 5)
 

@@ -7,12 +7,11 @@ seconds of `pjrt-rocm compile`, less those for a program of one op.
 """
 
 import argparse
-import resource
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+import compiled
 
 MATRIX, ROW, SCALAR = "tensor<16x16xf32>", "tensor<16xf32>", "tensor<f32>"
 
@@ -94,12 +93,9 @@ def seconds(shape: Shape, ops: int) -> float:
     program = Program()
     results = shape(program, ops)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "in.mlir").write_text(program.text(results))
-        command = [sys.executable, "-m", "pjrt_rocm", "compile", "in.mlir", "--arch", "gfx942", "-o", "out"]
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        source, output = Path(folder, "in.mlir"), Path(folder, "out")
+        source.write_text(program.text(results))
+        return compiled.cpu_seconds(*compiled.COMMAND, "compile", source, "--arch", "gfx942", "-o", output)
 
 
 def main() -> None:

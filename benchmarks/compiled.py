@@ -1,6 +1,7 @@
 """Compiles JAX functions ahead of time with the `pjrt-rocm` command, for which no device is needed."""
 
 import json
+import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,14 @@ import jax
 
 TARGETS = ("gfx906", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1151", "gfx1201")
 COMMAND = (sys.executable, "-m", "pjrt_rocm")
+
+
+def cpu_seconds(*command: str | Path) -> float:
+    """The user and system time of a whole process."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def stablehlo(function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:

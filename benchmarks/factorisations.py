@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import workloads
-from variety import positive_definite
-from workloads import Workload, normal
+from workloads import Workload, normal, positive_definite
 
 WORKLOADS: workloads.Suite = {}
 

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import workloads
 from jax import lax
-from workloads import BF16, Workload
+from workloads import BF16, NHWC, Workload, integers
 
 # A workload whose name ends in `_f64` must be built and run with 64-bit types enabled.
 WORKLOADS: workloads.Suite = {}
 workload = partial(workloads.workload, suite=WORKLOADS)
 F32 = jnp.float32
-NHWC = ("NHWC", "HWIO", "NHWC")
 
 
 @cache
@@ -30,10 +29,6 @@ def normal(*shape: int, dtype: Any = np.float32, scale: float = 1.0) -> np.ndarr
 
 def weight(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     return normal(*shape, dtype=dtype, scale=shape[-2] ** -0.5)
-
-
-def integers(below: int, *shape: int) -> np.ndarray:
-    return workloads.rng.integers(0, below, shape, np.int32)
 
 
 def rms_norm(x: jax.Array) -> jax.Array:

@@ -9,15 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import workloads
 from jax import lax
-from workloads import BF16, Workload, normal
+from workloads import BF16, NHWC, Workload, integers, normal, positive_definite
 
 WORKLOADS: workloads.Suite = {}
 workload = partial(workloads.workload, suite=WORKLOADS)
-NHWC = ("NHWC", "HWIO", "NHWC")
-
-
-def integers(below: int, *shape: int, dtype: Any = np.int32) -> np.ndarray:
-    return workloads.rng.integers(0, below, shape, dtype)
 
 
 def with_pullback(function: Any) -> Any:
@@ -28,11 +23,6 @@ def with_pullback(function: Any) -> Any:
         return value, pullback(cotangent)
 
     return both
-
-
-def positive_definite(*shape: int) -> np.ndarray:
-    a = normal(*shape)
-    return a @ a.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1], dtype=np.float32)
 
 
 # memory

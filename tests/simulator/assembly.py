@@ -18,8 +18,6 @@ SOURCE = """
     }
 """
 
-TRUE16 = ("-Xclang", "-target-feature", "-Xclang", "+real-true16")
-
 
 def words(value, lanes):
     """The registers that hold an array with an element for each lane, or one Python number in every lane."""
@@ -31,7 +29,7 @@ def words(value, lanes):
 def assemble(gpu, target, code, lds=0):
     """A function from the first registers to all eight, each a row with a word for each lane."""
     text = "\\n".join(line.strip() for line in code.replace(";", "\n").splitlines())
-    program = clang.compile_source(SOURCE.replace("CODE", text), target, *(TRUE16 if ".h" in code else ()))
+    program = clang.compile_source(SOURCE.replace("CODE", text), target, *(clang.TRUE16 if ".h" in code else ()))
     lanes = targets.wave_size(target)
 
     def run(*operands, memory=None):

@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 KERNELS = Path(__file__).with_name("kernels")
+# The flags that let code name the halves of a register.
+TRUE16 = ("-Xclang", "-target-feature", "-Xclang", "+real-true16")
 
 
 @functools.cache

@@ -119,7 +119,7 @@ def difference(seed, expected, actual):
 
 BUILDS = [(target, []) for target in targets.JUDGED]
 BUILDS += [("gfx908", ["-O0"]), ("gfx1030", ["-mwavefrontsize64"]), ("gfx1201", ["-mwavefrontsize64"])]
-BUILDS += [(target, ["-Xclang", "-target-feature", "-Xclang", "+real-true16"]) for target in ("gfx1100", "gfx1201")]
+BUILDS += [(target, clang.TRUE16) for target in ("gfx1100", "gfx1201")]
 
 
 @pytest.mark.parametrize(("target", "flags"), BUILDS, ids=["".join([target, *flags[-1:]]) for target, flags in BUILDS])

@@ -1,5 +1,14 @@
 //! Masks, and other small matters of bits.
 
+/// 2^64 over the golden ratio. The high bits of a product with it are a hash.
+pub(crate) const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The 64-bit value in two words.
+#[inline(always)]
+pub(crate) fn join_words(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
 /// The lanes of a mask, in ascending order.
 #[inline(always)]
 pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {

@@ -15,6 +15,9 @@ pub(crate) type Decoded = Result<Instruction, String>;
 /// The reason for a mnemonic that no table has.
 pub(crate) const UNKNOWN: &str = "the simulator does not implement it";
 
+/// The reason for an instruction with too few operands.
+pub(crate) const MISSING: &str = "an operand is missing";
+
 /// An instruction in its kernel.
 pub(crate) struct Site<'a> {
     pub family: Family,

@@ -1,5 +1,6 @@
 //! The kernel descriptor: what a kernel asks the hardware to allocate and to initialise.
 
+use crate::bits::join_words;
 use crate::family::Family;
 use crate::wave::mode;
 
@@ -62,7 +63,7 @@ impl Descriptor {
 
         let (preload_count, preload_first) = (field(properties, 16, 7) as usize, field(properties, 23, 9) as usize);
         let prologue = if preload_count > 0 { PRELOAD_PROLOGUE_BYTES } else { 0 };
-        let entry = offset.wrapping_add(u64::from(word(4)) | u64::from(word(5)) << 32).wrapping_add(prologue);
+        let entry = offset.wrapping_add(join_words(word(4), word(5))).wrapping_add(prologue);
         if entry >= image.len() as u64 || !entry.is_multiple_of(4) {
             return Err(format!("its entry point {entry:#x} is not in the code object"));
         }

@@ -1,6 +1,6 @@
 //! The order in which workgroups start and waves take their turns. Hardware promises none.
 
-use crate::bits::low_bits;
+use crate::bits::{GOLDEN_RATIO, low_bits};
 
 /// The order in which the workgroups of a launch, and the waves of a workgroup, run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ fn shuffled(seed: u64, position: u64, count: u64) -> u64 {
 fn mix(seed: u64, salt: u64) -> u64 {
     let mut hash = seed;
     for word in [salt, 1, 2] {
-        hash = hash.wrapping_add(word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        hash = hash.wrapping_add(word).wrapping_mul(GOLDEN_RATIO);
         hash ^= hash >> 32;
     }
     hash

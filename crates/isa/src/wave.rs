@@ -1,5 +1,6 @@
 //! The state of one wave, and what an instruction is to it.
 
+use crate::bits::join_words;
 use crate::fault::FaultKind;
 use crate::registers::{EXEC, Half, LANE_INDEX, MODE, Pair, ROWS, Row, SCC};
 use crate::workgroup::Workgroup;
@@ -152,7 +153,7 @@ impl Wave {
 
     #[inline(always)]
     pub fn double(&self, register: u8) -> u64 {
-        u64::from(self.word(register)) | u64::from(self.word(register.wrapping_add(1))) << 32
+        join_words(self.word(register), self.word(register.wrapping_add(1)))
     }
 
     #[inline(always)]

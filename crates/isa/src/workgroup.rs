@@ -9,6 +9,9 @@ use crate::order::Order;
 use crate::startup::Startup;
 use crate::wave::{Stop, Violation, Wave};
 
+/// A workgroup has at most 1,024 work-items, and a wave at least 32 lanes.
+pub(crate) const MAX_WAVES: usize = 32;
+
 /// The instructions that a wave runs before the next one has its turn, so that one may wait for another in a loop.
 const TURN: u64 = 1 << 14;
 
@@ -54,7 +57,7 @@ impl Scheduler<'_> {
         for (wave, index) in self.waves.iter_mut().zip(0..) {
             self.startup.start(wave, id, index);
         }
-        let mut states = [State::Running; 32];
+        let mut states = [State::Running; MAX_WAVES];
         let states = &mut states[..self.waves.len()];
         loop {
             order = order.varied(1);

@@ -375,6 +375,14 @@ impl Kernel {
         shared.map(|memory| memory.bytes.next_multiple_of(16)).sum()
     }
 
+    /// The bits of a constant.
+    pub(crate) fn as_constant(&self, value: Val) -> Option<u64> {
+        match self.values[value].op {
+            Op::Constant(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
     /// Whether a barrier can follow a write to device memory.
     pub(crate) fn writes_before_barrier(&self) -> bool {
         let mut has_written = false;

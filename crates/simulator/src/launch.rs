@@ -47,7 +47,7 @@ impl Launch {
         let volume = |sizes: &[u32; 3]| sizes.iter().map(|&size| u128::from(size)).product::<u128>();
         let (groups, threads) = (volume(grid), volume(workgroup));
         ensure!(groups > 0 && threads > 0, InvalidValue, "the launch of `{name}` is empty: {grid:?} of {workgroup:?}");
-        let most = metadata.max_workgroup_size.min(MAX_WORKGROUP_SIZE);
+        let most = self.function.max_workgroup_size();
         ensure!(threads <= most.into(), InvalidValue, "`{name}` allows {most} work-items a workgroup, not {threads}");
         if let Some(required) = metadata.required_workgroup.filter(|required| required != &[0; 3]) {
             ensure!(

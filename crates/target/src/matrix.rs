@@ -149,26 +149,14 @@ const fn wmma(
 /// On gfx11 both halves of a wave hold the whole of each operand.
 const fn wmma11(input: InputType, intrinsic: Name, operand_type: Name) -> MatrixInstruction {
     let a = FragmentLayout::new([Digit::rows(16, 1), Digit::copies(2)], Digit::columns(16, 1));
-    wmma(
-        input,
-        intrinsic,
-        operand_type,
-        a,
-        FragmentLayout::new([Digit::columns(16, 1), Digit::rows(2, 1)], Digit::rows(8, 2)),
-        4,
-    )
+    let c = FragmentLayout::new([Digit::columns(16, 1), Digit::rows(2, 1)], Digit::rows(8, 2));
+    wmma(input, intrinsic, operand_type, a, c, 4)
 }
 
 const fn wmma12(input: InputType, intrinsic: Name, operand_type: Name, speedup: u32) -> MatrixInstruction {
     let a = FragmentLayout::new([Digit::rows(16, 1), Digit::columns(2, 8)], Digit::columns(8, 1));
-    wmma(
-        input,
-        intrinsic,
-        operand_type,
-        a,
-        FragmentLayout::new([Digit::columns(16, 1), Digit::rows(2, 8)], Digit::rows(8, 1)),
-        speedup,
-    )
+    let c = FragmentLayout::new([Digit::columns(16, 1), Digit::rows(2, 8)], Digit::rows(8, 1));
+    wmma(input, intrinsic, operand_type, a, c, speedup)
 }
 
 /// The lanes of a wave make a grid of 16 columns, and each has one sum.

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use self::format::Format;
 use self::layout::Layout;
+use crate::bits::join_words;
 use crate::float::Real;
 use crate::registers::Row;
 use crate::simd::vectorized;
@@ -212,7 +213,7 @@ impl Matrix {
         let plane = |words: Words, element: usize, negated: bool| -> Plane<f64> {
             let (low, high) = (words.row(rows, 2 * element), words.row(rows, 2 * element + 1));
             let sign = u32::from(negated) << 31;
-            array::from_fn(|lane| f64::from_bits(u64::from(high[lane] ^ sign) << 32 | u64::from(low[lane])))
+            array::from_fn(|lane| f64::from_bits(join_words(low[lane], high[lane] ^ sign)))
         };
         let [a, b] = [&self.a, &self.b].map(|factor| plane(Words::Rows(factor.first_row), 0, factor.negated[0]));
         let sums = (0..self.layout.results_per_lane).map(|element| plane(self.c.words, element, self.c.negated));

@@ -4,7 +4,7 @@
 //! its busiest bank has distinct words, and every cycle after the first is a conflict.
 
 use super::lds::Access;
-use crate::bits::{lanes_of, low_bits};
+use crate::bits::{GOLDEN_RATIO, lanes_of, low_bits};
 use crate::family::Family;
 use crate::registers::Row;
 
@@ -55,8 +55,8 @@ impl Conflicts {
             *relative = offset - base;
             sum = sum.wrapping_add(*relative);
         }
-        let hash = (u64::from(sum) ^ access.lanes ^ u64::from(2 * words + u32::from(writes)) << 24)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash =
+            (u64::from(sum) ^ access.lanes ^ u64::from(2 * words + u32::from(writes)) << 24).wrapping_mul(GOLDEN_RATIO);
         match &mut self.0[(hash >> 58) as usize] {
             Some((known, conflicts)) if *known == pattern => *conflicts,
             entry => entry.insert((pattern, pattern.conflicts())).1,

@@ -4,7 +4,7 @@ use super::atomic::Atomic;
 use super::banks::Banks;
 use super::lds;
 use super::transfer::{Shape, Transfer};
-use crate::bits::low_bits;
+use crate::bits::{join_words, low_bits};
 use crate::decode::{Decoded, Site, UNKNOWN};
 use crate::registers::Row;
 use crate::syntax::{Operand, Syntax};
@@ -91,7 +91,7 @@ fn transpose(wave: &mut Wave, row: u16, element_bits: usize) {
         let element = |index: usize| {
             let position = index * 16 + lane % 16;
             let from = (lane & !15) + position / count;
-            let read = u64::from(low[from]) | u64::from(high[from]) << 32;
+            let read = join_words(low[from], high[from]);
             read >> (position % count * element_bits) & low_bits(element_bits as u32)
         };
         let column = (0..count).fold(0, |column, index| column | element(index) << (index * element_bits));

@@ -5,7 +5,7 @@ use super::banks::Banks;
 use super::global::{self, Addresses};
 use super::transfer::{Shape, Transfer};
 use super::{CachePolicy, PRIVATE_APERTURE, SHARED_APERTURE, lds, scratch, take_cache_policy};
-use crate::bits::lanes_of;
+use crate::bits::{join_words, lanes_of};
 use crate::decode::{Decoded, Site, UNKNOWN};
 use crate::family::Family;
 use crate::registers::TRANSIT;
@@ -30,7 +30,7 @@ vectorized! {
         let Some(row) = address.row else { return addresses.fill(uniform) };
         let ([low, high], high_mask) = (wave.pair(row), if address.is_double { u32::MAX } else { 0 });
         for lane in 0..wave.halves() * 32 {
-            addresses[lane] = uniform.wrapping_add(u64::from(low[lane]) | u64::from(high[lane] & high_mask) << 32);
+            addresses[lane] = uniform.wrapping_add(join_words(low[lane], high[lane] & high_mask));
         }
     }
 }

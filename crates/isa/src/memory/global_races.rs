@@ -7,9 +7,9 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::timeline::{Kind, Stamp, Timeline};
-use super::transfer::Transfer;
-use crate::bits::{lanes_of, low_bits};
+use super::timeline::{Stamp, Timeline};
+use super::transfer::{Kind, Transfer};
+use crate::bits::{GOLDEN_RATIO, lanes_of, low_bits};
 use crate::fault::FaultKind;
 use crate::wave::{Step, Stop};
 
@@ -121,7 +121,7 @@ pub(super) fn kind_of(transfer: &Transfer) -> Option<Kind> {
 #[inline(always)]
 fn shard_of(line: u64) -> u32 {
     let run = line / PAGE_LINES / 4;
-    (run.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2())) as u32
+    (run.wrapping_mul(GOLDEN_RATIO) >> (64 - SHARDS.ilog2())) as u32
 }
 
 impl GlobalShadow {

@@ -6,6 +6,7 @@ use super::lds::Access;
 use crate::bits::lanes_of;
 use crate::fault::FaultKind;
 use crate::wave::{Step, Stop};
+use crate::workgroup::MAX_WAVES;
 
 /// The highest value of `vmcnt`. A wave with that many accesses in flight stalls until one ends.
 const MAX_IN_FLIGHT: u64 = 63;
@@ -45,7 +46,7 @@ struct Load {
 pub(crate) struct LdsLoads {
     loads: Vec<Load>,
     /// The accesses to vector memory that each wave has started.
-    issued: [u64; 32],
+    issued: [u64; MAX_WAVES],
 }
 
 impl LdsLoads {

@@ -5,7 +5,7 @@
 //! with a plain load of what other waves may be swapping.
 
 use super::lds::Access;
-use super::transfer::{Shape, Transfer};
+use super::transfer::{Kind, Shape, Transfer};
 use crate::bits::{lanes_of, low_bits};
 use crate::fault::FaultKind;
 use crate::registers::Row;
@@ -115,7 +115,7 @@ impl Shadow {
             for offset in (start..start + bytes).take_while(|_| !is_plain) {
                 let history = self.words[offset / 4].of(epoch);
                 let outcome = history.record_byte(transfer, me, offset % 4, || repeats(lane, offset));
-                outcome.map_err(|(verb, other)| race(transfer, lane, start, verb, other))?;
+                outcome.map_err(|(kind, other)| race(transfer, lane, start, kind, other))?;
             }
         }
         Ok(())
@@ -123,13 +123,13 @@ impl Shadow {
 }
 
 #[cold]
-fn race(transfer: &Transfer, lane: usize, offset: usize, verb: &str, other: Party) -> Stop {
+fn race(transfer: &Transfer, lane: usize, offset: usize, kind: Kind, other: Party) -> Stop {
     let other = if other == SEVERAL { "another wave".into() } else { format!("wave {}", other - 1) };
     let access = transfer.describe();
     Stop::fault(
         FaultKind::LdsRace,
         lane,
-        format!("{access} at offset {offset} follows {verb} by {other} with no barrier"),
+        format!("{access} at offset {offset} follows {kind} by {other} with no barrier"),
     )
 }
 
@@ -170,33 +170,33 @@ impl History {
         me: Party,
         byte: usize,
         repeats: impl Fn() -> bool,
-    ) -> Result<(), (&'static str, Party)> {
+    ) -> Result<(), (Kind, Party)> {
         let (reader, writer, updater) = (&mut self.readers[byte], &mut self.writers[byte], &mut self.updaters[byte]);
-        let alone = |verb, party: Party| if party == NOBODY || party == me { Ok(()) } else { Err((verb, party)) };
+        let alone = |kind, party: Party| if party == NOBODY || party == me { Ok(()) } else { Err((kind, party)) };
         match transfer {
             Transfer::Load { .. } => {
-                alone("an atomic update", *updater)?;
+                alone(Kind::Update, *updater)?;
                 // Several writers all wrote one value, and the reader may be any of them.
                 if *writer != SEVERAL {
-                    alone("a write", *writer)?;
+                    alone(Kind::Write, *writer)?;
                 }
                 join(reader, me);
             }
             Transfer::Store { .. } => {
-                alone("an atomic update", *updater)?;
+                alone(Kind::Update, *updater)?;
                 if *writer == NOBODY || !repeats() {
-                    alone("a write", *writer)?;
-                    alone("a read", *reader)?;
+                    alone(Kind::Write, *writer)?;
+                    alone(Kind::Read, *reader)?;
                 }
                 join(writer, me);
             }
             Transfer::Atomic(atomic) if atomic.is_compare_and_swap => {
-                alone("a write", *writer)?;
+                alone(Kind::Write, *writer)?;
                 join(reader, me);
             }
             Transfer::Atomic(_) => {
-                alone("a write", *writer)?;
-                alone("a read", *reader)?;
+                alone(Kind::Write, *writer)?;
+                alone(Kind::Read, *reader)?;
                 join(updater, me);
             }
         }

@@ -1,5 +1,7 @@
 //! Counts the distinct 32-byte sectors that one instruction touches.
 
+use crate::bits::GOLDEN_RATIO;
+
 const SECTOR_BYTES: u64 = 32;
 
 /// The sectors that hold some bytes.
@@ -33,7 +35,7 @@ fn count_distinct(sectors: impl Iterator<Item = u64>) -> u64 {
     // An open hash table whose entries are positions in `seen`, counted from one.
     let (mut table, mut seen, mut count) = ([0u8; 512], [0; 129], 0);
     for sector in sectors {
-        let mut slot = (sector.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 55) as usize;
+        let mut slot = (sector.wrapping_mul(GOLDEN_RATIO) >> 55) as usize;
         while table[slot] != 0 && seen[usize::from(table[slot])] != sector {
             slot = (slot + 1) % table.len();
         }

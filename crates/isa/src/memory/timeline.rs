@@ -1,12 +1,7 @@
 //! Which accesses to global memory are sure to have ended before a wave's next one.
 
-/// What an access does to its bytes.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Read,
-    Write,
-    Update,
-}
+use super::transfer::Kind;
+use crate::workgroup::MAX_WAVES;
 
 /// Who made an access, and when. It may stand for accesses by several waves or workgroups.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +43,8 @@ pub(crate) struct Timeline {
     now: u16,
     last_barrier: u16,
     /// For each wave, the time of its oldest store in flight: now, and at the last barrier.
-    oldest_store: [u16; 32],
-    oldest_store_at_barrier: [u16; 32],
+    oldest_store: [u16; MAX_WAVES],
+    oldest_store_at_barrier: [u16; MAX_WAVES],
 }
 
 impl Timeline {
@@ -58,7 +53,7 @@ impl Timeline {
     }
 
     pub fn start_workgroup(&mut self, workgroup: u32) {
-        *self = Self { workgroup, oldest_store: [NEVER; 32], ..Self::new(self.stores_need_waits) };
+        *self = Self { workgroup, oldest_store: [NEVER; MAX_WAVES], ..Self::new(self.stores_need_waits) };
     }
 
     pub fn pass_barrier(&mut self) {
@@ -104,21 +99,17 @@ impl Timeline {
 
     /// Describes an access that is not ordered before the present, such as "a read by wave 1 with no barrier".
     pub(super) fn describe(&self, access: Stamp, grid: [u32; 3]) -> String {
-        let verb = match access.kind {
-            Kind::Read => "a read",
-            Kind::Write => "a write",
-            Kind::Update => "an atomic update",
-        };
+        let kind = access.kind;
         if access.workgroup == SEVERAL_WORKGROUPS {
-            format!("{verb} by another workgroup")
+            format!("{kind} by another workgroup")
         } else if access.workgroup != self.workgroup {
-            format!("{verb} by workgroup {:?}", crate::dispatch::workgroup_id(access.workgroup, grid))
+            format!("{kind} by workgroup {:?}", crate::dispatch::workgroup_id(access.workgroup, grid))
         } else if access.wave == SEVERAL_WAVES {
-            format!("{verb} by another wave with no barrier")
+            format!("{kind} by another wave with no barrier")
         } else if access.time < self.last_barrier {
-            format!("{verb} by wave {}, which did not wait for its stores before the barrier", access.wave)
+            format!("{kind} by wave {}, which did not wait for its stores before the barrier", access.wave)
         } else {
-            format!("{verb} by wave {} with no barrier", access.wave)
+            format!("{kind} by wave {} with no barrier", access.wave)
         }
     }
 }

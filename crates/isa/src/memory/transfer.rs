@@ -1,5 +1,7 @@
 //! Moves data between vector registers and memory.
 
+use std::fmt;
+
 use super::atomic::Atomic;
 use crate::bits::lanes_of;
 use crate::decode::UNKNOWN;
@@ -55,6 +57,24 @@ impl Shape {
     }
 }
 
+/// What an access does to its bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Read,
+    Write,
+    Update,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "a read",
+            Self::Write => "a write",
+            Self::Update => "an atomic update",
+        })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Transfer {
     Load { row: u16, shape: Shape },
@@ -102,12 +122,12 @@ impl Transfer {
 
     /// Such as "a write of 4 bytes".
     pub fn describe(&self) -> String {
-        let verb = match self {
-            Self::Load { .. } => "a read",
-            Self::Store { .. } => "a write",
-            Self::Atomic(_) => "an atomic update",
+        let kind = match self {
+            Self::Load { .. } => Kind::Read,
+            Self::Store { .. } => Kind::Write,
+            Self::Atomic(_) => Kind::Update,
         };
-        format!("{verb} of {} bytes", self.bytes())
+        format!("{kind} of {} bytes", self.bytes())
     }
 
     /// One word of a load or a store of several.

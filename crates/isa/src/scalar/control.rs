@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::Uniform;
 use crate::bits::low_bits;
-use crate::decode::{Decoded, Site};
+use crate::decode::{Decoded, MISSING, Site};
 use crate::family::Family;
 use crate::fault::FaultKind;
 use crate::listing::{Line, branch_target, index_at};
@@ -116,7 +116,7 @@ pub(super) fn decode(syntax: &Syntax, site: &Site) -> Option<Decoded> {
 
 fn program_counter(syntax: &Syntax, site: &Site) -> Decoded {
     let next = site.image_address + site.line.offset + 4;
-    let register = |index: usize| syntax.operands.get(index).ok_or("an operand is missing")?.scalar();
+    let register = |index: usize| syntax.operands.get(index).ok_or(MISSING)?.scalar();
     let (link, target) = match syntax.mnemonic {
         "s_getpc_b64" => (Some(register(0)?), None),
         "s_setpc_b64" => (None, Some(Uniform::register(register(0)?, true))),
@@ -184,7 +184,7 @@ fn index_vgprs(syntax: &Syntax, site: &Site) -> Decoded {
 
 /// Reads a field of the time, which is counted in instructions so that results repeat.
 fn clock(syntax: &Syntax, field: u64) -> Decoded {
-    let destination = syntax.operands.first().ok_or("an operand is missing")?;
+    let destination = syntax.operands.first().ok_or(MISSING)?;
     let (first, is_double) = (destination.scalar()?, destination.count() == 2);
     Ok(Box::new(move |wave, workgroup| {
         let time = (workgroup.counters.instructions & field) >> field.trailing_zeros();

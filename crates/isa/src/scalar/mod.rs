@@ -5,6 +5,7 @@ mod control;
 
 pub(crate) use control::{does_nothing, without_operands};
 
+use crate::bits::join_words;
 use crate::decode::{Decoded, Site};
 use crate::registers::{NULL, ZERO};
 use crate::syntax::{Operand, Syntax, Value};
@@ -53,7 +54,7 @@ impl Uniform {
 
     #[inline(always)]
     pub fn read(self, wave: &Wave) -> u64 {
-        u64::from(wave.word(self.registers[0])) | u64::from(wave.word(self.registers[1])) << 32 | self.constant
+        join_words(wave.word(self.registers[0]), wave.word(self.registers[1])) | self.constant
     }
 }
 

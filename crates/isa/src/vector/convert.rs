@@ -1,6 +1,7 @@
 //! Conversions between number formats.
 
 use super::operation::{Implicit, Operation, Type, fast, rare};
+use crate::bits::join_words;
 use crate::family::Family;
 use crate::float::{Real, from_bf16, from_f16, to_bf16, to_f16, to_f16_toward_zero};
 use crate::minifloat::Minifloat;
@@ -32,7 +33,7 @@ fn pack_halves(low: u32, high: u32) -> u32 {
 }
 
 fn pack_singles(low: f32, high: f32) -> u64 {
-    u64::from(low.to_bits()) | u64::from(high.to_bits()) << 32
+    join_words(low.to_bits(), high.to_bits())
 }
 
 /// A float in `[least, 1]` as a 16-bit fraction of that range.

@@ -6,12 +6,10 @@ use super::alu::Alu;
 use super::dpp::Dpp;
 use super::operand::{Destination, Field, Origin, Place, Rest, Source};
 use super::operation::{Implicit, Operation, Type};
-use crate::decode::{Decoded, Site};
+use crate::decode::{Decoded, MISSING, Site};
 use crate::registers::{EXEC, GATHERED, LANE_INDEX, MODE, VCC};
 use crate::scalar::Uniform;
 use crate::syntax::{Syntax, Value};
-
-const MISSING: &str = "an operand is missing";
 
 impl Operation {
     /// Completes an instruction, given the sources that operands name.

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::plan::{Plan, vectorize};
+use crate::bits::join_words;
 use crate::registers::Pair;
 use crate::wave::Instruction;
 
@@ -94,7 +95,7 @@ macro_rules! lanes {
 
             #[inline(always)]
             fn from_words(words: Words) -> Self {
-                let bits = u64::from(words.low) | u64::from(words.high) << 32;
+                let bits = join_words(words.low, words.high);
                 Self::from_ne_bytes((bits as $bits).to_ne_bytes())
             }
         }

@@ -1,6 +1,7 @@
 //! The directed rounding modes, as a correction to a result that was rounded to nearest.
 
 use super::operation::{Outcome, Type, Words};
+use crate::bits::join_words;
 use crate::float::{Real, from_f16, to_f16};
 use crate::registers::Pair;
 
@@ -30,7 +31,7 @@ fn directed(ty: Type, mode: u32, nearest: Words, error: Words, is_sum: bool) -> 
         _ => return nearest,
     };
     if ty == Type::F64 {
-        let [nearest, error] = [nearest, error].map(|x| f64::from_bits(u64::from(x.low) | u64::from(x.high) << 32));
+        let [nearest, error] = [nearest, error].map(|x| f64::from_bits(join_words(x.low, x.high)));
         return direction.round(nearest, error, is_sum, Real::next_up).words();
     }
     let [nearest, error] = [nearest, error].map(|x| f32::from_bits(x.low));

@@ -1,6 +1,7 @@
 //! Passes over rows that convert an operation's sources before it runs, and its result afterwards.
 
 use super::operand::{Origin, Place};
+use crate::bits::join_words;
 use crate::registers::{Half, Pair};
 use crate::simd::vectorized;
 use crate::wave::Wave;
@@ -65,7 +66,7 @@ pub(super) fn update_doubles(first: u16, function: impl Fn(f64) -> f64 + Send + 
     Box::new(move |wave| {
         let [low, high]: &mut Pair = wave.pair_mut(first);
         for (low, high) in low.iter_mut().zip(high) {
-            let bits = function(f64::from_bits(u64::from(*low) | u64::from(*high) << 32)).to_bits();
+            let bits = function(f64::from_bits(join_words(*low, *high))).to_bits();
             (*low, *high) = (bits as u32, (bits >> 32) as u32);
         }
     })

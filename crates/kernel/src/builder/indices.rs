@@ -7,7 +7,7 @@ impl Builder {
     /// The index as an `I32` where it fits one, and as an `I64` elsewhere.
     pub fn value(&self, index: impl Into<Index>) -> Val {
         let index = index.into();
-        let scalar = if index.fits_32_bits() { Scalar::I32 } else { Scalar::I64 };
+        let scalar = index.natural_type();
         self.value_as(index, scalar)
     }
 
@@ -53,7 +53,7 @@ impl Builder {
             return self.bool(false);
         }
         let variable = difference.variable_part();
-        let scalar = if variable.fits_32_bits() { Scalar::I32 } else { Scalar::I64 };
+        let scalar = variable.natural_type();
         self.compare(Compare::Eq, self.value_as(variable, scalar), self.int(scalar, -difference.offset()))
     }
 

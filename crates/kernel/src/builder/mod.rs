@@ -192,9 +192,6 @@ impl Builder {
 
     /// The bits of a constant.
     pub fn as_constant(&self, value: Val) -> Option<u64> {
-        match self.state.borrow().kernel.values[value].op {
-            Op::Constant(bits) => Some(bits),
-            _ => None,
-        }
+        self.state.borrow().kernel.as_constant(value)
     }
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::Val;
+use crate::{Scalar, Val};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Atom {
@@ -180,6 +180,11 @@ impl Index {
 
     pub fn fits_32_bits(&self) -> bool {
         self.min() >= i32::MIN.into() && self.max() <= i32::MAX.into()
+    }
+
+    /// `I32` if that holds it, and otherwise `I64`.
+    pub(crate) fn natural_type(&self) -> Scalar {
+        if self.fits_32_bits() { Scalar::I32 } else { Scalar::I64 }
     }
 
     /// Visits the value of each symbol, at least once.

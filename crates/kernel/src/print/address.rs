@@ -10,10 +10,6 @@ pub(super) enum Computed {
     Atom(Atom),
 }
 
-fn natural_type(index: &Index) -> Scalar {
-    if index.fits_32_bits() { Scalar::I32 } else { Scalar::I64 }
-}
-
 impl Printer<'_> {
     fn reused(&mut self, key: Computed, compute: impl FnOnce(&mut Self) -> Operand) -> Operand {
         if let Some(known) = self.indices.iter().rev().find_map(|scope| scope.get(&key)) {
@@ -26,7 +22,7 @@ impl Printer<'_> {
 
     /// The index in the narrowest type that holds it.
     pub(super) fn natural_index(&mut self, index: &Index) -> Operand {
-        self.index(index, natural_type(index))
+        self.index(index, index.natural_type())
     }
 
     /// The index modulo the range of `scalar`. Partial sums may wrap, since the whole is still right.

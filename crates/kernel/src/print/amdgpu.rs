@@ -149,9 +149,7 @@ impl Dialect for Amdgpu {
     }
 
     fn thread(&self, out: &mut Printer) -> Operand {
-        out.declare("i32 @llvm.amdgcn.workitem.id.x()");
-        let threads = out.kernel.threads;
-        out.define(Scalar::I32, format_args!("call range(i32 0, {threads}) i32 @llvm.amdgcn.workitem.id.x()"))
+        out.thread_number("llvm.amdgcn.workitem.id.x")
     }
 
     fn workgroup(&self, out: &mut Printer) -> Operand {

@@ -25,7 +25,8 @@ impl Printer<'_> {
     pub(super) fn field_as_float(&mut self, op: &Op) -> Option<Operand> {
         let (conversion, addend) = match *op {
             Op::Binary(op @ (Binary::Add | Binary::Sub), x, y) if self.kernel.values[y].ty == Scalar::F32.into() => {
-                let addend = f32::from_bits(self.constant_bits(y)? as u32) * if op == Binary::Sub { -1.0 } else { 1.0 };
+                let addend =
+                    f32::from_bits(self.kernel.as_constant(y)? as u32) * if op == Binary::Sub { -1.0 } else { 1.0 };
                 (&self.kernel.values[x].op, Some(addend).filter(|x| x.fract() == 0.0 && x.abs() <= MAX_ADDEND)?)
             }
             _ => (op, 0.0),
@@ -52,10 +53,6 @@ impl Printer<'_> {
         Some(self.define(Scalar::F32, format_args!("fsub {raised}, {}", excess.name)))
     }
 
-    fn constant_bits(&self, value: Val) -> Option<u64> {
-        if let Op::Constant(bits) = self.kernel.values[value].op { Some(bits) } else { None }
-    }
-
     fn field(&self, value: Val) -> Option<Field> {
         let values = &self.kernel.values;
         let ty = values[value].ty;
@@ -63,7 +60,7 @@ impl Printer<'_> {
             return None;
         }
         let unsigned = |x: Val| self.field(x).filter(|field| !field.is_signed);
-        let shift = |amount: Val| self.constant_bits(amount).filter(|&bits| bits < 8).map(|bits| bits as u32);
+        let shift = |amount: Val| self.kernel.as_constant(amount).filter(|&bits| bits < 8).map(|bits| bits as u32);
         match values[value].op {
             Op::Extract(vector, lane) if ty.scalar == Scalar::I8 && values[vector].ty.lanes.is_multiple_of(4) => {
                 Some(Field { vector, first: 8 * lane, width: 8, is_signed: false })
@@ -71,7 +68,8 @@ impl Printer<'_> {
             Op::Cast(Cast::Unsigned, x) if ty.scalar.bits() >= 8 => unsigned(x),
             Op::Cast(Cast::Signed, x) if ty.scalar.bits() >= 8 => self.field(x).filter(|field| field.width < 8),
             Op::Binary(Binary::And, x, mask) => {
-                let mask = self.constant_bits(mask).filter(|&mask| mask > 0 && mask & mask.wrapping_add(1) == 0)?;
+                let mask =
+                    self.kernel.as_constant(mask).filter(|&mask| mask > 0 && mask & mask.wrapping_add(1) == 0)?;
                 let field = self.field(x).filter(|field| !field.is_signed || mask.count_ones() <= field.width)?;
                 Some(Field { width: field.width.min(mask.count_ones()), is_signed: false, ..field })
             }

@@ -130,6 +130,13 @@ impl<'a> Printer<'a> {
         self.define(ty, format_args!("call {ty} @{function}({})", list(|a| a.to_string())))
     }
 
+    /// Calls the intrinsic that gives a thread its number, and tells LLVM the range of that.
+    fn thread_number(&mut self, intrinsic: &str) -> Operand {
+        self.declare(format_args!("i32 @{intrinsic}()"));
+        let threads = self.kernel.threads;
+        self.define(Scalar::I32, format_args!("call range(i32 0, {threads}) i32 @{intrinsic}()"))
+    }
+
     fn operand(&self, value: Val) -> Operand {
         let inst = &self.kernel.values[value];
         match inst.op {

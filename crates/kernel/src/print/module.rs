@@ -18,6 +18,12 @@ struct Pieces {
     declarations: BTreeSet<String>,
 }
 
+impl Printer<'_> {
+    fn into_pieces(self, shared: String, parameters: Vec<String>) -> Pieces {
+        Pieces { shared, parameters, body: self.body, declarations: self.declarations }
+    }
+}
+
 fn pieces(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect, is_part: bool) -> Pieces {
     let mut printer = Printer { overlapping, ..Printer::new(kernel, dialect, is_part) };
     for (var, ty) in &kernel.vars {
@@ -38,7 +44,7 @@ fn pieces(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Dialect, is_p
             }
         }
     }
-    Pieces { shared, parameters, body: printer.body, declarations: printer.declarations }
+    printer.into_pieces(shared, parameters)
 }
 
 fn module(kernel: &Kernel, pieces: Pieces, dialect: &dyn Dialect) -> String {
@@ -73,11 +79,7 @@ pub fn llvm_indirect(kernel: &Kernel, overlapping: &[MemoryId], dialect: &dyn Di
     }
     call(&mut out, &name, &part, &workgroup, &pointers);
     let parameters = vec![format!("{POINTER} noalias readonly align 16 %table")];
-    module(
-        &whole,
-        Pieces { shared: function(&name, &part), parameters, body: out.body, declarations: out.declarations },
-        dialect,
-    )
+    module(&whole, out.into_pieces(function(&name, &part), parameters), dialect)
 }
 
 /// A kernel of one thread that takes a table and `count` pointers, and writes them into it.
@@ -90,11 +92,7 @@ pub fn llvm_table_writer(count: usize, dialect: &dyn Dialect) -> String {
         out.line(format_args!("store {POINTER} %argument{number}, {POINTER} {entry}, align 8"));
         parameters.push(format!("{POINTER} %argument{number}"));
     }
-    module(
-        &whole,
-        Pieces { shared: String::new(), parameters, body: out.body, declarations: out.declarations },
-        dialect,
-    )
+    module(&whole, out.into_pieces(String::new(), parameters), dialect)
 }
 
 fn table_entry(out: &mut Printer, number: usize) -> String {
@@ -151,7 +149,7 @@ pub fn llvm_horizontal(parts: &[(&Kernel, Vec<MemoryId>)], dialect: &dyn Dialect
         first_argument += count * members.len();
     }
     let parameters = (0..first_argument).map(|number| format!("{POINTER} %argument{number}")).collect();
-    let entry = Pieces { shared: functions, parameters, body: out.body, declarations: out.declarations };
+    let entry = out.into_pieces(functions, parameters);
     (module(&whole, entry, dialect), classes.into_iter().flat_map(|(_, members)| members).collect())
 }
 

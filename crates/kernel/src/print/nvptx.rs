@@ -76,9 +76,7 @@ impl Dialect for Nvptx {
     }
 
     fn thread(&self, out: &mut Printer) -> Operand {
-        out.declare("i32 @llvm.nvvm.read.ptx.sreg.tid.x()");
-        let threads = out.kernel.threads;
-        out.define(Scalar::I32, format_args!("call range(i32 0, {threads}) i32 @llvm.nvvm.read.ptx.sreg.tid.x()"))
+        out.thread_number("llvm.nvvm.read.ptx.sreg.tid.x")
     }
 
     fn workgroup(&self, out: &mut Printer) -> Operand {

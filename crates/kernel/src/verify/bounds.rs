@@ -106,11 +106,7 @@ impl Knowledge<'_> {
     }
 
     fn constant(&self, value: Val) -> Option<i64> {
-        let inst = &self.kernel.values[value];
-        match inst.op {
-            Op::Constant(bits) => Some(inst.ty.scalar.sign_extend(bits)),
-            _ => None,
-        }
+        self.kernel.as_constant(value).map(|bits| self.kernel.values[value].ty.scalar.sign_extend(bits))
     }
 
     fn assume(&mut self, condition: Val, holds: bool) {

@@ -5,7 +5,7 @@ use std::slice;
 use super::{Out, Text, export};
 use crate::error::{Result, ensure, error};
 use crate::handles::Handle;
-use crate::launch::{Launch, MAX_WORKGROUP_SIZE};
+use crate::launch::Launch;
 use crate::machine::machine;
 use crate::module::{Container, KernelMetadata, Module};
 
@@ -119,7 +119,7 @@ export! {
     fn hipFuncGetAttribute(value: Out<u32>, attribute: u32, function: Handle) {
         let function = machine()?.functions.get(function)?;
         value.set(match attribute {
-            0 => function.metadata.max_workgroup_size.min(MAX_WORKGROUP_SIZE),
+            0 => function.max_workgroup_size(),
             1 => function.kernel.static_lds_bytes(),
             3 => function.kernel.scratch_bytes(),
             4 => function.metadata.vector_registers,

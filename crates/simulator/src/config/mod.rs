@@ -58,20 +58,13 @@ impl Config {
             }
         }
 
-        let sanitizer = match variable("PJRT_ROCM_SANITIZE").as_deref() {
-            Some("0") => Sanitizer::Memory,
-            None | Some("" | "1") => Sanitizer::Races,
-            Some("strict") => Sanitizer::Strict,
-            Some(other) => {
-                return Err(error!(InvalidValue, "PJRT_ROCM_SANITIZE={other:?} is not 0, 1 or strict").printed());
-            }
-        };
+        let sanitizer = setting("PJRT_ROCM_SANITIZE", "0, 1 or strict", parse_sanitizer)?;
         let is_portable = variable("PJRT_ROCM_SIMULATOR_AVX2").is_some_and(|value| value == "0");
         let order = setting("PJRT_ROCM_SIMULATOR_ORDER", "ascending, reversed or shuffled:SEED", parse_order)?;
         let faults_stay = setting("PJRT_ROCM_SIMULATOR_FAULTS", "sticky", |text| (text == "sticky").then_some(true))?;
         Ok(Self {
             devices,
-            sanitizer,
+            sanitizer: sanitizer.unwrap_or(Sanitizer::Races),
             is_portable,
             order: order.unwrap_or(Order::Ascending),
             faults_stay: faults_stay.unwrap_or(false),
@@ -90,6 +83,15 @@ pub fn release() -> Result<Release> {
 fn setting<T>(name: &str, form: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
     let Some(text) = variable(name).filter(|text| !text.is_empty()) else { return Ok(None) };
     parse(&text).map(Some).ok_or_else(|| error!(InvalidValue, "{name}={text:?} is not {form}").printed())
+}
+
+fn parse_sanitizer(text: &str) -> Option<Sanitizer> {
+    match text {
+        "0" => Some(Sanitizer::Memory),
+        "1" => Some(Sanitizer::Races),
+        "strict" => Some(Sanitizer::Strict),
+        _ => None,
+    }
 }
 
 fn parse_order(text: &str) -> Option<Order> {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Result, ensure, error};
 
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// A NaN in every floating-point type of 16 bits or more, and far from any index.
 static POISON: [[u8; 2]; PAGE / 2] = [0xfff5u16.to_le_bytes(); PAGE / 2];

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 
-pub use self::backing::{Backing, read_untrusted};
+pub use self::backing::{Backing, PAGE, read_untrusted};
 pub use self::view::DeviceView;
 use crate::device::Device;
 use crate::error::{Result, ensure, error};
@@ -150,7 +150,7 @@ impl Memory {
         let [pages, page_size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
         let physical = pages as u64 * page_size as u64;
         ensure!(size < physical, OutOfMemory, "{size} bytes cannot be pinned on a host that has {physical}");
-        self.pin(device, Kind::Pinned, Backing::poisoned(size, 4096)?, size)
+        self.pin(device, Kind::Pinned, Backing::poisoned(size, PAGE)?, size)
     }
 
     /// Makes host memory reachable by devices, at its own address.

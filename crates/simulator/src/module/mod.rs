@@ -18,8 +18,9 @@ use crate::config::Sanitizer;
 use crate::device::Device;
 use crate::error::{Result, ensure, error};
 use crate::handles::Handle;
+use crate::launch::MAX_WORKGROUP_SIZE;
 use crate::machine::Machine;
-use crate::memory::{Backing, Kind};
+use crate::memory::{Backing, Kind, PAGE};
 
 const MAX_IMAGE_BYTES: u64 = 1 << 30;
 
@@ -63,6 +64,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// The most work-items of a workgroup that both the kernel and the device allow.
+    pub fn max_workgroup_size(&self) -> u32 {
+        self.metadata.max_workgroup_size.min(MAX_WORKGROUP_SIZE)
+    }
+
     pub fn device(&self) -> &'static Device {
         self.image.device
     }
@@ -102,7 +108,7 @@ impl Module {
         subroutines.dedup();
 
         let (size, writable_from) = object.extent()?;
-        let backing = Backing::poisoned(size, 4096)?;
+        let backing = Backing::poisoned(size, PAGE)?;
         // SAFETY: the block has this size, and nothing else knows of it yet.
         object.lay_out(unsafe { slice::from_raw_parts_mut(backing.start(), size as usize) })?;
         let address = machine.memory.pin(device, Kind::Image { writable_from }, backing, size)?;
