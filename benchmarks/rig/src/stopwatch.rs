@@ -31,7 +31,8 @@ pub extern "C" fn pjrt_rocm_rig_print_timing() -> Status {
         // SAFETY: this waits for the device and touches no memory.
         let status = unsafe { (cu.cuCtxSynchronize)() };
         for (kernel, workgroups, events) in &launches {
-            let (mut milliseconds, [start, stop]) = (0.0, events.map(|event| event as Handle));
+            let mut milliseconds = 0.0;
+            let [start, stop] = events.map(|event| event as Handle);
             // SAFETY: `launch` made the events, and nothing else has them.
             unsafe {
                 (cu.cuEventElapsedTime)(&mut milliseconds, start, stop);
@@ -64,7 +65,10 @@ pub unsafe fn launch(
     if !RUNNING.load(Ordering::Relaxed) {
         return launch();
     }
-    let (mut name, mut registers, mut local, mut events) = (c"?".as_ptr(), 0, 0, [ptr::null_mut(); 2]);
+    let mut name = c"?".as_ptr();
+    let mut registers = 0;
+    let mut local = 0;
+    let mut events = [ptr::null_mut(); 2];
     // SAFETY: the handles are alive, and each pointer is a place for a result.
     unsafe {
         (cu.cuFuncGetName)(&mut name, function);

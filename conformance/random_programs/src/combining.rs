@@ -10,7 +10,8 @@ impl Generator<'_> {
         if !self.chance(4) {
             return self.b.reduce(op, x, dims);
         }
-        let (initial, combine) = (self.of_shape(&[]), self.b.combiner(op, DType::I32));
+        let initial = self.of_shape(&[]);
+        let combine = self.b.combiner(op, DType::I32);
         self.b.infer(Op::Reduce { dims: dims.into(), combine }, &[x, initial])
     }
 
@@ -33,8 +34,10 @@ impl Generator<'_> {
     /// Multiplies the last dimension of `x` by a matrix with this many columns.
     pub fn product(&mut self, x: Value, columns: u64) -> Value {
         let shape = Shape::from(self.b.shape(x));
-        let (last, batch) = (shape.len() - 1, usize::from(shape.len() > 1 && self.chance(4)));
-        let (mut other, contracted) = (Shape::from(&shape[..batch]), batch + self.rng.usize(..2));
+        let last = shape.len() - 1;
+        let batch = usize::from(shape.len() > 1 && self.chance(4));
+        let mut other = Shape::from(&shape[..batch]);
+        let contracted = batch + self.rng.usize(..2);
         other.push(columns);
         other.insert(contracted, shape[last]);
         let (factor, sum) = self.one_of(&[
@@ -60,7 +63,8 @@ impl Generator<'_> {
 
     pub fn combining(&mut self, x: Value) -> Value {
         let shape = Shape::from(self.b.shape(x));
-        let (dim, elements) = (self.rng.usize(..shape.len()), self.b.ty(x).elements());
+        let dim = self.rng.usize(..shape.len());
+        let elements = self.b.ty(x).elements();
         match self.rng.u32(..12) {
             0..3 => {
                 let dims: Dims = (0..shape.len()).filter(|&own| own == dim || self.chance(3)).collect();
@@ -72,11 +76,14 @@ impl Generator<'_> {
             }
             6 if elements <= 20_000 => {
                 let plain = WindowDim { size: 1, stride: 1, pad_low: 0, base_dilation: 1, window_dilation: 1 };
-                let (mut window, mut result) = (vec![plain; shape.len()], shape.clone());
-                let (size, stride) = (self.one_of(&[2, 3, 19]), self.rng.u64(1..4));
+                let mut window = vec![plain; shape.len()];
+                let mut result = shape.clone();
+                let size = self.one_of(&[2, 3, 19]);
+                let stride = self.rng.u64(1..4);
                 window[dim] = WindowDim { size, stride, pad_low: self.rng.i64(0..3), ..plain };
                 result[dim] = shape[dim].div_ceil(stride);
-                let (combine, zero) = (self.b.combiner(BinaryOp::Add, DType::I32), self.b.scalar(DType::I32, 0));
+                let combine = self.b.combiner(BinaryOp::Add, DType::I32);
+                let zero = self.b.scalar(DType::I32, 0);
                 self.b.emit(Op::ReduceWindow { window, combine }, &[x, zero], TensorType::new(DType::I32, &result))
             }
             7 if self.depth == 0 || self.chance(3) => {

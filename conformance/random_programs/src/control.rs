@@ -43,9 +43,11 @@ impl Generator<'_> {
         let invariant = self.pick();
         let results = match self.rng.u32(..5) {
             0 => {
-                let (operands, index) = ([x, other, invariant], self.of_shape(&[]));
+                let operands = [x, other, invariant];
+                let index = self.of_shape(&[]);
                 let branch = |_| self.region(&operands, |g, p| vec![g.successor(p[0]), g.successor(p[1])]);
-                let (branches, index) = ((0..3).map(branch).collect(), self.small(index, DType::I32));
+                let branches = (0..3).map(branch).collect();
+                let index = self.small(index, DType::I32);
                 self.b.infer_many(Op::Case { branches }, &[&[index], &operands[..]].concat())
             }
             1 => {
@@ -76,14 +78,16 @@ impl Generator<'_> {
 
     /// A loop for each of `rows`, in the form that `vmap` gives them.
     fn batched_loop(&mut self, x: Value, rows: &[u64], invariant: Value) -> ir::Values {
-        let (starts, dims): (_, Dims) = (self.of_shape(rows), (0..rows.len()).collect());
+        let starts = self.of_shape(rows);
+        let dims: Dims = (0..rows.len()).collect();
         let operands = [x, self.small(starts, DType::I32), invariant];
         let condition = self.region(&operands, |g, p| {
             let goes_on = g.is_below_limit(p[1]);
             vec![g.b.reduce(BinaryOp::Or, goes_on, &dims)]
         });
         let body = self.region(&operands, |g, p| {
-            let (goes_on, news) = (g.is_below_limit(p[1]), [g.successor(p[0]), g.next(p[1])]);
+            let goes_on = g.is_below_limit(p[1]);
+            let news = [g.successor(p[0]), g.next(p[1])];
             let masked = |(new, &old)| {
                 let mask = g.b.broadcast(goes_on, &Shape::from(g.b.shape(old)), &dims);
                 g.b.select(mask, new, old)

@@ -17,7 +17,8 @@ pub struct Generator<'a> {
 }
 
 pub fn program(seed: u64) -> Result<(Module, Vec<Literal>), ir::Error> {
-    let (mut b, mut rng) = (Builder::new(), Rng::with_seed(seed));
+    let mut b = Builder::new();
+    let mut rng = Rng::with_seed(seed);
     // A few programs are large enough for the paths that only large arrays take.
     let (limit, steps) = match seed % 20 {
         19 => (300_000, 3),
@@ -60,7 +61,8 @@ impl Generator<'_> {
     }
 
     pub fn shape(&mut self) -> Shape {
-        let (mut shape, mut room) = (Shape::new(), self.limit);
+        let mut shape = Shape::new();
+        let mut room = self.limit;
         for dim in (0..self.rng.u32(1..5)).rev() {
             let most = if dim == 0 || self.chance(4) { room } else { room.isqrt() };
             let extent = match self.rng.u32(..6) {
@@ -106,7 +108,8 @@ impl Generator<'_> {
 
     /// Integers from -3 to 4, which every type holds, with their products and the sums of those.
     pub fn small(&mut self, x: Value, dtype: DType) -> Value {
-        let (mask, offset) = (self.b.full_like(x, 7), self.b.full_like(x, 3));
+        let mask = self.b.full_like(x, 7);
+        let offset = self.b.full_like(x, 3);
         let low = self.b.and(x, mask);
         let centred = self.b.sub(low, offset);
         self.b.convert(centred, dtype)
@@ -117,7 +120,8 @@ impl Generator<'_> {
         let y = self.of_shape(&Shape::from(self.b.shape(x)));
         match self.rng.u32(..8) {
             0 => {
-                let (less, z) = (self.b.lt(x, y), self.of_shape(&Shape::from(self.b.shape(x))));
+                let less = self.b.lt(x, y);
+                let z = self.of_shape(&Shape::from(self.b.shape(x)));
                 self.b.select(less, z, x)
             }
             1 => {

@@ -10,7 +10,8 @@ impl Generator<'_> {
         let dims: Dims = (0..shape.len()).filter(|_| !self.chance(4)).collect();
         let part: Shape = dims.iter().map(|&dim| shape[dim]).collect();
         let (have, need) = (self.b.ty(x).elements(), part.iter().product::<u64>());
-        let (flat, padding) = (self.b.reshape(x, &[have]), self.b.scalar(DType::I32, 5));
+        let flat = self.b.reshape(x, &[have]);
+        let padding = self.b.scalar(DType::I32, 5);
         let repeated = self.b.broadcast(flat, &[(need / have).max(1), have], &[1]);
         let flat = self.b.reshape(repeated, &[self.b.ty(repeated).elements()]);
         let cut = self.b.pad(flat, padding, &[0], &[need]);
@@ -33,7 +34,8 @@ impl Generator<'_> {
 
     /// Indices along one dimension of `shape`, alone or for each position along another, and what they select.
     fn indexing(&mut self, shape: &[u64]) -> (IndexedDims, Value, Shape) {
-        let (dim, batch) = (self.rng.usize(..shape.len()), self.rng.usize(..shape.len()));
+        let dim = self.rng.usize(..shape.len());
+        let batch = self.rng.usize(..shape.len());
         let operand_batch: Dims = (batch != dim).then_some(batch).into_iter().collect();
         let mut selected: Shape = operand_batch.iter().map(|&dim| shape[dim]).collect();
         selected.push(if self.chance(2) { 1 } else { self.rng.u64(1..=shape[dim]) });
@@ -53,7 +55,8 @@ impl Generator<'_> {
 
     pub fn movement(&mut self, x: Value) -> Value {
         let shape = Shape::from(self.b.shape(x));
-        let (rank, dim) = (shape.len(), self.rng.usize(..shape.len()));
+        let rank = shape.len();
+        let dim = self.rng.usize(..shape.len());
         let typed = |shape: &[u64]| TensorType::new(DType::I32, shape);
         match self.rng.u32(..15) {
             0 | 1 => {
@@ -69,15 +72,21 @@ impl Generator<'_> {
                 self.b.reshape(x, &shape)
             }
             3 => {
-                let (mut starts, mut strides, mut part) = (vec![0; rank], vec![1; rank], shape.clone());
-                (starts[dim], strides[dim]) = (self.rng.u64(..shape[dim].div_ceil(2)), self.one_of(&[1, 1, 2, 3]));
+                let mut starts = vec![0; rank];
+                let mut strides = vec![1; rank];
+                let mut part = shape.clone();
+                starts[dim] = self.rng.u64(..shape[dim].div_ceil(2));
+                strides[dim] = self.one_of(&[1, 1, 2, 3]);
                 part[dim] = (shape[dim] - starts[dim]).div_ceil(strides[dim]);
                 self.b.emit(Op::Slice { starts, strides }, &[x], typed(&part))
             }
             4 => self.b.reverse(x, &[dim]),
             5 => {
-                let (mut low, mut interior, mut padded) = (vec![0; rank], vec![0; rank], shape.clone());
-                (low[dim], interior[dim]) = (self.rng.i64(-2..5), self.one_of(&[0, 0, 1]));
+                let mut low = vec![0; rank];
+                let mut interior = vec![0; rank];
+                let mut padded = shape.clone();
+                low[dim] = self.rng.i64(-2..5);
+                interior[dim] = self.one_of(&[0, 0, 1]);
                 padded[dim] = (shape[dim] * (interior[dim] + 1)).saturating_add_signed(self.rng.i64(-2..6)).max(3);
                 let padding = self.of_shape(&[]);
                 self.b.emit(Op::Pad { low, interior }, &[x, padding], typed(&padded))
@@ -93,7 +102,8 @@ impl Generator<'_> {
                 self.b.concatenate(&parts, dim)
             }
             7 => {
-                let (window, starts) = (self.window(&shape), self.starts(rank));
+                let window = self.window(&shape);
+                let starts = self.starts(rank);
                 self.b.dynamic_slice(x, &starts, &window)
             }
             8 | 9 => self.update(x),
@@ -105,7 +115,8 @@ impl Generator<'_> {
             14 => {
                 let mut larger = shape.clone();
                 larger[dim] *= 2;
-                let (whole, starts) = (self.of_shape(&larger), self.starts(rank));
+                let whole = self.of_shape(&larger);
+                let starts = self.starts(rank);
                 self.b.dynamic_update_slice(whole, x, &starts)
             }
             10 => {
@@ -116,7 +127,8 @@ impl Generator<'_> {
             }
             _ => {
                 let (dims, indices, selected) = self.indexing(&shape);
-                let (updates, combine) = (self.of_shape(&selected), self.b.combiner(BinaryOp::Add, DType::I32));
+                let updates = self.of_shape(&selected);
+                let combine = self.b.combiner(BinaryOp::Add, DType::I32);
                 let op = Op::Scatter { dims: Box::new(dims), unique_indices: false, combine };
                 self.b.emit(op, &[x, indices, updates], typed(&shape))
             }
@@ -125,7 +137,8 @@ impl Generator<'_> {
 
     /// Adds up padded parts of `x`, as the gradient of slicing does. Most of them follow each other without a gap.
     fn sum_of_padded(&mut self, x: Value, dim: usize) -> Value {
-        let (extent, zero) = (self.b.shape(x)[dim], self.b.scalar(DType::I32, 0));
+        let extent = self.b.shape(x)[dim];
+        let zero = self.b.scalar(DType::I32, 0);
         let length = (extent / self.rng.u64(2..5)).max(1);
         let mut sum = None;
         for number in (0..(extent / length).min(4)).rev() {
@@ -141,7 +154,8 @@ impl Generator<'_> {
     /// Replaces a part of `x`.
     pub fn update(&mut self, x: Value) -> Value {
         let window = self.window(&Shape::from(self.b.shape(x)));
-        let (update, starts) = (self.of_shape(&window), self.starts(window.len()));
+        let update = self.of_shape(&window);
+        let starts = self.starts(window.len());
         self.b.dynamic_update_slice(x, update, &starts)
     }
 }

@@ -30,7 +30,9 @@ fn product(rng: &mut fastrand::Rng) -> String {
         0 => format!("tensor<{k}x{free}x{element}>"),
         _ => format!("tensor<{free}x{k}x{element}>"),
     };
-    let (a, b, c) = (factor(m, left), factor(n, right), format!("tensor<{m}x{n}x{sum}>"));
+    let a = factor(m, left);
+    let b = factor(n, right);
+    let c = format!("tensor<{m}x{n}x{sum}>");
     format!(
         "func.func @main(%a: {a}, %b: {b}) -> {c} {{
            %c = stablehlo.dot_general %a, %b, contracting_dims = [{left}] x [{right}] : ({a}, {b}) -> {c}

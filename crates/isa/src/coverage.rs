@@ -118,7 +118,8 @@ fn every_opcode_runs_or_is_known_to_be_lacking() {
     let mut unused = lacking.clone();
     for name in ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1012", "gfx1030", "gfx1151", "gfx1201"]
     {
-        let (family, disassembler) = (Family::of(name).unwrap(), Disassembler::new(name).unwrap());
+        let family = Family::of(name).unwrap();
+        let disassembler = Disassembler::new(name).unwrap();
         let mut simulated = BTreeSet::new();
         for [first, second] in encodings(family) {
             let bytes = [first, second, 0].map(u32::to_le_bytes);

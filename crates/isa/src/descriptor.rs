@@ -44,7 +44,10 @@ impl Descriptor {
         let word = |index: usize| u32::from_le_bytes(words[index]);
         let field = |word: u32, first: u32, count: u32| word >> first & ((1 << count) - 1);
         let flag = |word: u32, bit: u32| field(word, bit, 1) == 1;
-        let (resources3, resources1, resources2, properties) = (word(11), word(12), word(13), word(14));
+        let resources3 = word(11);
+        let resources1 = word(12);
+        let resources2 = word(13);
+        let properties = word(14);
 
         let lanes = if family.is_rdna() && flag(properties, 10) { 32 } else { 64 };
         let granule = if family.has_unified_registers() || lanes == 32 { 8 } else { 4 };
@@ -61,7 +64,8 @@ impl Descriptor {
             return Err(format!("{scratch_bytes} bytes of scratch a work-item are more than a wave can address"));
         }
 
-        let (preload_count, preload_first) = (field(properties, 16, 7) as usize, field(properties, 23, 9) as usize);
+        let preload_count = field(properties, 16, 7) as usize;
+        let preload_first = field(properties, 23, 9) as usize;
         let prologue = if preload_count > 0 { PRELOAD_PROLOGUE_BYTES } else { 0 };
         let entry = offset.wrapping_add(join_words(word(4), word(5))).wrapping_add(prologue);
         if entry >= image.len() as u64 || !entry.is_multiple_of(4) {

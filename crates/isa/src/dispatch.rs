@@ -83,7 +83,8 @@ impl Kernel {
             outcome: Mutex::new(Ok(Counters::default())),
         };
         thread::scope(|scope| {
-            let (mut helpers, mut next_review) = (0, INSTRUCTIONS_A_THREAD);
+            let mut helpers = 0;
+            let mut next_review = INSTRUCTIONS_A_THREAD;
             launch.work(&mut |counters| {
                 if counters.instructions >= next_review {
                     next_review *= 2;

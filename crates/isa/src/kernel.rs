@@ -70,8 +70,8 @@ impl Kernel {
                 Ok(instruction) => Ok(instruction),
                 Err(reason) if line.is_callee => Ok(Some(failing(FaultKind::Unsupported, reason))),
                 Err(reason) => {
-                    let (instruction, offset) = (line.text.clone(), line.offset);
-                    Err(DecodeError::Instruction { kernel: name.into(), instruction, offset, reason })
+                    let instruction = line.text.clone();
+                    Err(DecodeError::Instruction { kernel: name.into(), instruction, offset: line.offset, reason })
                 }
             }
         };

@@ -33,7 +33,8 @@ pub(crate) fn reachable(image: Image, entry: u64, disassemble: &mut Disassemble)
     let mut functions = image.functions;
     while let Some((mut offset, is_callee)) = pending.pop() {
         // A far branch adds a literal to the result of `s_getpc_b64`, and jumps to the sum.
-        let (mut captured_pc, mut far_target) = (None::<u64>, None);
+        let mut captured_pc = None::<u64>;
+        let mut far_target = None;
         while !lines.contains_key(&offset) {
             let bytes = usize::try_from(offset).ok().and_then(|offset| image.bytes.get(offset..)).unwrap_or_default();
             let word = bytes.first_chunk().map_or(0, |word| u32::from_le_bytes(*word));

@@ -63,7 +63,8 @@ impl Minifloat {
     #[inline(always)]
     pub fn decode(self, code: u32) -> f32 {
         let Self { bits, fraction_bits, bias, specials } = self;
-        let (sign, magnitude) = (code & self.sign(), code & (self.sign() - 1));
+        let sign = code & self.sign();
+        let magnitude = code & (self.sign() - 1);
         let normal = f32::from_bits((magnitude << (23 - fraction_bits)) + (((f32::BIAS - bias) as u32) << 23));
         let denormal = magnitude as i32 as f32 * f32::power_of_two(1 - bias - fraction_bits as i32);
         let finite = if magnitude >> fraction_bits == 0 { denormal } else { normal };

@@ -96,7 +96,8 @@ fn dispatch_data(kernel: &Kernel, dispatch: &Dispatch) -> Vec<u8> {
 fn user_sgprs(kernel: &Kernel, data: &[u8]) -> [u32; SCALARS] {
     let descriptor = &kernel.descriptor;
     let pointer = |offset: usize| [offset as u32, (DISPATCH_DATA >> 32) as u32];
-    let (dispatch_id, flat_scratch) = ([0, 0], [0, 0]);
+    let dispatch_id = [0, 0];
+    let flat_scratch = [0, 0];
     let kinds: [&[u32]; 7] = [
         &buffer::scratch_resource(),
         &pointer(0),
@@ -110,7 +111,8 @@ fn user_sgprs(kernel: &Kernel, data: &[u8]) -> [u32; SCALARS] {
     let arguments = data[ARGUMENTS..].as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
     let preloaded = arguments.skip(descriptor.preloaded.start).take(descriptor.preloaded.len());
     let mut scalars = [POISON; SCALARS];
-    (scalars[usize::from(MODE)], scalars[usize::from(ZERO)]) = (descriptor.mode, 0);
+    scalars[usize::from(MODE)] = descriptor.mode;
+    scalars[usize::from(ZERO)] = 0;
     for (slot, value) in scalars.iter_mut().zip(wanted.flat_map(|(_, words)| words).copied().chain(preloaded)) {
         *slot = value;
     }
@@ -128,7 +130,8 @@ fn work_item_ids(kernel: &Kernel, dispatch: &Dispatch) -> Vec<[Row; 3]> {
             for x in 0..width {
                 let rows = &mut waves[wave];
                 rows[0][lane] = packed.map_or(x, |wanted| (x | y << 10 | z << 20) & wanted as u32);
-                (rows[1][lane], rows[2][lane]) = (y, z);
+                rows[1][lane] = y;
+                rows[2][lane] = z;
                 (wave, lane) = if lane + 1 == lanes { (wave + 1, 0) } else { (wave, lane + 1) };
             }
         }

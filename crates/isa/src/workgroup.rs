@@ -87,7 +87,9 @@ impl Scheduler<'_> {
             }
             self.workgroup.lds.pass_barrier();
             self.workgroup.global.timeline.pass_barrier();
-            states.iter_mut().filter(|state| **state == State::AtBarrier).for_each(|state| *state = State::Running);
+            for state in states.iter_mut().filter(|state| **state == State::AtBarrier) {
+                *state = State::Running;
+            }
         }
     }
 
@@ -115,7 +117,8 @@ impl Scheduler<'_> {
 
 impl Kernel {
     fn take_turn(&self, wave: &mut Wave, workgroup: &mut Workgroup) -> Result<State, Box<Violation>> {
-        let (code, mut executed) = (&self.code[..], 0);
+        let code = &self.code[..];
+        let mut executed = 0;
         let step = loop {
             let index = wave.pc;
             let Slot { instruction, advance } = &code[index];

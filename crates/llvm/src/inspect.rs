@@ -93,7 +93,9 @@ pub fn assembly(code_object: &[u8]) -> Result<String, Error> {
 
 /// Appends a line for each instruction, and a label wherever a branch leads.
 fn list(text: &mut String, disassembler: &Disassembler, code: &[u8]) {
-    let (mut lines, mut labels, mut offset) = (Vec::new(), HashSet::new(), 0);
+    let mut lines = Vec::new();
+    let mut labels = HashSet::new();
+    let mut offset = 0;
     while offset < code.len() {
         let (length, mut line) = disassembler.decode(&code[offset..]).unwrap_or((4, "; not an instruction".into()));
         if let Some((name, _)) =

@@ -87,8 +87,10 @@ impl Machine {
 
     fn new(processor: &Processor) -> Option<Self> {
         initialize();
-        let (name, features) = (CString::new(&*processor.name).ok()?, CString::new(&*processor.features).ok()?);
-        let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
+        let name = CString::new(&*processor.name).ok()?;
+        let features = CString::new(&*processor.features).ok()?;
+        let mut target = ptr::null_mut();
+        let mut message = ptr::null_mut();
         // SAFETY: the strings end in NUL, and each thing that LLVM returns is checked, then owned or freed.
         unsafe {
             if LLVMGetTargetFromTriple(processor.triple().as_ptr(), &mut target, &mut message) != 0 {

@@ -105,7 +105,8 @@ impl Context {
         let triple = machine.processor.triple().to_string_lossy();
         // On the first line, so that the line numbers in messages are those of `text`.
         let text = format!("target datalayout = \"{}\" target triple = \"{triple}\" {text}\0", machine.data_layout);
-        let (mut raw, mut message) = (ptr::null_mut(), ptr::null_mut());
+        let mut raw = ptr::null_mut();
+        let mut message = ptr::null_mut();
         // SAFETY: `text` ends in the NUL that the parser wants, and outlives the buffer.
         unsafe {
             let buffer =
@@ -234,7 +235,8 @@ impl Module<'_> {
             true => LLVMCodeGenFileType::LLVMAssemblyFile,
             false => LLVMCodeGenFileType::LLVMObjectFile,
         };
-        let (mut buffer, mut message) = (ptr::null_mut(), ptr::null_mut());
+        let mut buffer = ptr::null_mut();
+        let mut message = ptr::null_mut();
         // SAFETY: LLVM returns a buffer whether or not it fails, which is copied and then freed.
         unsafe {
             let failed =

@@ -21,7 +21,8 @@ pub(crate) fn keep(module: &mut Module<'_>) {
         for rounding in instructions.filter(|&each| rounds_a_product_to_half(each)) {
             let mut product = LLVMGetOperand(rounding, 0);
             let ty = LLVMFunctionType(LLVMTypeOf(product), &mut LLVMTypeOf(product), 1, 0);
-            let (constraints, length) = (UNCHANGED.as_ptr().cast(), UNCHANGED.len());
+            let constraints = UNCHANGED.as_ptr().cast();
+            let length = UNCHANGED.len();
             let assembly = LLVMGetInlineAsm(ty, c"".as_ptr(), 0, constraints, length, 0, 0, LLVMInlineAsmDialectATT, 0);
             LLVMPositionBuilderBefore(builder, rounding);
             LLVMSetOperand(rounding, 0, LLVMBuildCall2(builder, ty, assembly, &mut product, 1, c"".as_ptr()));

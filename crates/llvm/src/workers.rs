@@ -30,7 +30,8 @@ pub(crate) fn map<Job: Send + Sync + 'static>(
     let (sender, receiver) = mpsc::channel::<Report>();
     let mut threads = Vec::new();
     for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(count) {
-        let (shared, sender) = (Arc::clone(&shared), sender.clone());
+        let shared = Arc::clone(&shared);
+        let sender = sender.clone();
         let spawned = thread::Builder::new().name("pjrt-rocm-llvm".into()).stack_size(STACK_BYTES).spawn(move || {
             CALLER.set(Some(sender.clone()));
             let (jobs, work, next) = &*shared;

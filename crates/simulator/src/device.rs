@@ -127,8 +127,12 @@ impl Device {
     /// Waits for the work so far on every stream, and leaves any failure to be reported later.
     pub fn settle(&self) -> Vec<Point> {
         let ends: Vec<_> = self.streams().iter().map(Stream::end).collect();
-        ends.iter().for_each(Point::request);
-        ends.iter().for_each(Point::reach);
+        for end in &ends {
+            end.request();
+        }
+        for end in &ends {
+            end.reach();
+        }
         ends
     }
 

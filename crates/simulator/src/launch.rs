@@ -28,9 +28,11 @@ pub struct Launch {
 
 impl Launch {
     pub fn submit(mut self, machine: &'static Machine, stream: &Arc<Stream>) -> Result<()> {
-        let (name, device, current) = (&self.function.metadata.name, self.function.device(), machine.current()?);
-        let streams = stream.device;
-        ensure!(streams == device, InvalidHandle, "`{name}` is loaded on {device}, but the stream is of {streams}");
+        let name = &self.function.metadata.name;
+        let device = self.function.device();
+        let current = machine.current()?;
+        let owner = stream.device;
+        ensure!(owner == device, InvalidHandle, "`{name}` is loaded on {device}, but the stream is of {owner}");
         ensure!(current == device, InvalidDevice, "`{name}` is loaded on {device}, but {current} is current");
         self.check_shape()?;
         self.check_resources()?;
@@ -42,10 +44,12 @@ impl Launch {
     }
 
     fn check_shape(&self) -> Result<()> {
-        let (Self { grid, workgroup, .. }, metadata) = (self, &self.function.metadata);
+        let Self { grid, workgroup, .. } = self;
+        let metadata = &self.function.metadata;
         let name = &metadata.name;
         let volume = |sizes: &[u32; 3]| sizes.iter().map(|&size| u128::from(size)).product::<u128>();
-        let (groups, threads) = (volume(grid), volume(workgroup));
+        let groups = volume(grid);
+        let threads = volume(workgroup);
         ensure!(groups > 0 && threads > 0, InvalidValue, "the launch of `{name}` is empty: {grid:?} of {workgroup:?}");
         let most = self.function.max_workgroup_size();
         ensure!(threads <= most.into(), InvalidValue, "`{name}` allows {most} work-items a workgroup, not {threads}");
@@ -64,7 +68,8 @@ impl Launch {
     }
 
     fn check_resources(&self) -> Result<()> {
-        let (Function { kernel, metadata, .. }, device) = (&*self.function, self.function.device());
+        let Function { kernel, metadata, .. } = &*self.function;
+        let device = self.function.device();
         let name = &metadata.name;
         let lds = u64::from(kernel.static_lds_bytes()) + u64::from(self.dynamic_lds_bytes);
         let most = device.config.product.lds_bytes();
@@ -76,7 +81,8 @@ impl Launch {
 
     /// Refuses memory of another device. Any other bad pointer is a fault only if the kernel uses it.
     fn check_pointers(&self, memory: &Memory) -> Result<()> {
-        let (metadata, device) = (&self.function.metadata, self.function.device());
+        let metadata = &self.function.metadata;
+        let device = self.function.device();
         for (index, argument) in metadata.explicit_arguments().enumerate() {
             if argument.kind == "global_buffer"
                 && let Ok(address) = self.arguments[argument.range()].try_into().map(u64::from_le_bytes)
@@ -107,12 +113,15 @@ impl Launch {
                 _ => 0,
             };
             let bytes = value.to_le_bytes().into_iter().chain(std::iter::repeat(0));
-            self.arguments[argument.range()].iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+            for (place, byte) in self.arguments[argument.range()].iter_mut().zip(bytes) {
+                *place = byte;
+            }
         }
     }
 
     fn run(self, machine: &Machine) -> Result<()> {
-        let (kernel, device) = (&self.function.kernel, self.function.device());
+        let kernel = &self.function.kernel;
+        let device = self.function.device();
         let dispatch = Dispatch {
             grid: self.grid,
             workgroup: self.workgroup,

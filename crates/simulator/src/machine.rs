@@ -104,7 +104,9 @@ impl Machine {
         let device = self.current()?;
         // A failure that was still to be reported goes too.
         let _ = device.synchronize();
-        self.streams.remove_if(|stream| stream.device == device).iter().for_each(|stream| stream.destroy());
+        for stream in self.streams.remove_if(|stream| stream.device == device) {
+            stream.destroy();
+        }
         self.events.remove_if(|event| event.device == device);
         self.modules.remove_if(|module| module.device() == device);
         self.memory.free_all(device)

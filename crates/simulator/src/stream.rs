@@ -109,7 +109,9 @@ impl Stream {
         if self.kind != StreamKind::NonBlocking {
             let other = if self.kind == StreamKind::Null { StreamKind::Blocking } else { StreamKind::Null };
             let ends: Vec<_> = self.device.streams().iter().filter(|s| s.kind == other).map(Stream::end).collect();
-            ends.into_iter().for_each(|end| self.wait_for(end));
+            for end in ends {
+                self.wait_for(end);
+            }
         }
         self.push(Box::new(work))
     }

@@ -29,7 +29,8 @@ impl Span {
     fn new(memory: &Memory, stream: &Stream, (address, side): (u64, Side), size: u64) -> Result<Self> {
         let span = Self { address, allocation: memory.find(address)? };
         if let Some(allocation) = &span.allocation {
-            let (offset, whole) = (address - allocation.address, allocation.size);
+            let offset = address - allocation.address;
+            let whole = allocation.size;
             ensure!(
                 size <= whole - offset,
                 InvalidValue,
@@ -123,7 +124,8 @@ pub fn fill<const N: usize>(
     let size = count.saturating_mul(N as u64);
     let to = Span::new(memory, stream, (to, Side::Device), size)?;
     let done = stream.submit(move || {
-        let (start, size) = (to.host()?, size as usize);
+        let start = to.host()?;
+        let size = size as usize;
         // SAFETY: the span is within an allocation that it holds, and each step doubles the part that is filled.
         unsafe {
             start.copy_from(pattern.as_ptr(), N);

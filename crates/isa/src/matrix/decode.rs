@@ -28,7 +28,8 @@ impl<'a> Name<'a> {
         let (k, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         let mut types = rest.split('_').filter(|part| part.starts_with(char::is_alphabetic));
         let a = types.next()?;
-        let (is_wmma, factors) = (mnemonic.starts_with("v_wmma"), [a, types.next().unwrap_or(a)]);
+        let is_wmma = mnemonic.starts_with("v_wmma");
+        let factors = [a, types.next().unwrap_or(a)];
         Some(Self { is_wmma, result, size: size.parse().ok()?, k: k.parse().ok()?, factors })
     }
 }
@@ -86,7 +87,8 @@ impl Matrix {
         let name = Name::parse(syntax.mnemonic).ok_or("only dense matrix instructions are simulated")?;
         let result = format(name.result, family)?;
         let factor = |index: usize| -> Result<Factor, String> {
-            let (first_row, format) = (registers(syntax, 1 + index)?.0, format(name.factors[index], family)?);
+            let first_row = registers(syntax, 1 + index)?.0;
+            let format = format(name.factors[index], family)?;
             Ok(Factor { first_row, format, negated: [false; 2], split: false, scale: None })
         };
         let (a, b) = (factor(0)?, factor(1)?);
@@ -130,7 +132,8 @@ impl Matrix {
                 _ => factor.negated = [bit(low, index), bit(high, index)],
             }
         }
-        (self.c.negated, self.c.absolute) = (bit(low, 2), bit(high, 2));
+        self.c.negated = bit(low, 2);
+        self.c.absolute = bit(high, 2);
         self.saturates = matches!(self.result, Format::Integer { .. }) && syntax.flag("clamp");
         if family == Family::Gfx11 && self.result.bits() == 16 {
             self.upper_half = Some(bit(syntax.bits("op_sel").unwrap_or(0), 2));
@@ -157,7 +160,9 @@ impl Matrix {
 
     fn take_negations(&mut self, syntax: &mut Syntax) {
         let bits = syntax.bits("neg").unwrap_or(0);
-        (self.a.negated, self.b.negated, self.c.negated) = ([bit(bits, 0); 2], [bit(bits, 1); 2], bit(bits, 2));
+        self.a.negated = [bit(bits, 0); 2];
+        self.b.negated = [bit(bits, 1); 2];
+        self.c.negated = bit(bits, 2);
     }
 
     fn take_lane_pattern(&mut self, syntax: &mut Syntax) {
@@ -176,7 +181,8 @@ fn mfma_layout(syntax: &mut Syntax, name: &Name, result: Format, result_rows: us
     let blocks = result_rows * 32 * 64 / (result.bits() * name.size * name.size);
     // Each run of 2^cbsz blocks uses the A of its block number `abid`.
     let mut field = |name| if blocks > 1 && result != Format::F64 { syntax.integer(name).unwrap_or(0) } else { 0 };
-    let (run, chosen) = (1 << field("cbsz"), field("abid") as usize);
+    let run = 1 << field("cbsz");
+    let chosen = field("abid") as usize;
     if run > blocks || chosen >= run {
         return Err(format!("cbsz and abid do not fit {blocks} blocks"));
     }

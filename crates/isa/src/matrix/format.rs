@@ -38,7 +38,9 @@ impl Format {
         let (index, shift) = (element * self.bits() / 32, element * self.bits() % 32);
         let mut bits = map(&rows[index], |word| word >> shift);
         if shift + self.bits() > 32 {
-            bits.iter_mut().zip(&rows[index + 1]).for_each(|(bits, next)| *bits |= next << (32 - shift));
+            for (bits, next) in bits.iter_mut().zip(&rows[index + 1]) {
+                *bits |= next << (32 - shift);
+            }
         }
         bits
     }

@@ -135,7 +135,9 @@ impl Matrix {
 
     #[inline(always)]
     fn compute_f32(&self, rows: &mut [Row]) {
-        let (mut a, mut b, mut sums) = (Planes::new(), Planes::new(), Planes::new());
+        let mut a = Planes::new();
+        let mut b = Planes::new();
+        let mut sums = Planes::new();
         self.unpack_floats(&self.a, rows, &mut a);
         self.unpack_floats(&self.b, rows, &mut b);
         let (keep, flip) = (!(u32::from(self.c.absolute) << 31), u32::from(self.c.negated) << 31);
@@ -183,7 +185,9 @@ impl Matrix {
         if let Some((words, shift)) = factor.scale {
             let scales = map(&words.row(rows, 0), |word| format::scale_factor((word >> shift) as u8));
             for plane in planes {
-                plane.iter_mut().zip(&scales).for_each(|(value, scale)| *value *= scale);
+                for (value, scale) in plane.iter_mut().zip(&scales) {
+                    *value *= scale;
+                }
             }
         }
     }

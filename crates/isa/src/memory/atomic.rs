@@ -84,7 +84,8 @@ impl Atomic {
         };
         let update = update(stem, &ty).ok_or(UNKNOWN)?;
         let bytes = if ty.ends_with("64") { 8 } else { 4 };
-        let (is_float, is_compare_and_swap) = (ty.contains('f'), stem.starts_with("cmp"));
+        let is_float = ty.contains('f');
+        let is_compare_and_swap = stem.starts_with("cmp");
         let is_swap = matches!(stem, "swap" | "wrxchg" | "storexchg");
         Ok(Self { update, bytes, is_float, is_swap, is_compare_and_swap, operands: [row; 2], result })
     }
@@ -117,7 +118,9 @@ impl Atomic {
             old.map(u64::from).map_err(u64::from)
         };
         if let Some(row) = self.result {
-            (0..words).for_each(|word| wave.row_mut(row + word)[lane] = (old >> (32 * word)) as u32);
+            for word in 0..words {
+                wave.row_mut(row + word)[lane] = (old >> (32 * word)) as u32;
+            }
         }
     }
 }

@@ -49,8 +49,10 @@ impl Conflicts {
     #[inline(always)]
     pub fn count(&mut self, banks: Banks, access: &Access, lowest: u32, halves: usize) -> u64 {
         let words = access.transfer.bytes().div_ceil(4).next_power_of_two() as u32;
-        let (writes, base) = (access.transfer.writes(), lowest & !(4 * words - 1));
-        let (mut pattern, mut sum) = (Pattern { banks, words, writes, lanes: access.lanes, offsets: [0; 64] }, 0u32);
+        let writes = access.transfer.writes();
+        let base = lowest & !(4 * words - 1);
+        let mut pattern = Pattern { banks, words, writes, lanes: access.lanes, offsets: [0; 64] };
+        let mut sum = 0u32;
         for (relative, offset) in pattern.offsets.iter_mut().zip(&access.offsets[..32 * halves]) {
             *relative = offset - base;
             sum = sum.wrapping_add(*relative);
@@ -82,7 +84,8 @@ impl Pattern {
 
 /// For at most 32 units, in up to 32 groups of banks.
 fn extra_cycles(units: impl Iterator<Item = u32>, groups: u32) -> u64 {
-    let (mut seen, mut cycles) = ([u32::MAX; 32], [0; 32]);
+    let mut seen = [u32::MAX; 32];
+    let mut cycles = [0; 32];
     for (index, unit) in units.enumerate() {
         cycles[(unit & (groups - 1)) as usize] += u64::from(!seen.contains(&unit));
         seen[index] = unit;

@@ -46,7 +46,8 @@ impl Resource {
 
     /// The limits that an index and the end of an access must keep.
     fn limits(&self, family: Family, is_indexed: bool) -> (u64, u64) {
-        let (records, stride) = (u64::from(self.records), u64::from(self.stride));
+        let records = u64::from(self.records);
+        let stride = u64::from(self.stride);
         match (family.is_rdna(), self.flags >> 28 & 3) {
             (false, _) if is_indexed && stride != 0 => (records, u64::MAX),
             (true, 0) => (records, stride),
@@ -72,10 +73,13 @@ pub(crate) fn decode(syntax: &mut Syntax, site: &Site) -> Decoded {
     let name = &syntax.mnemonic["buffer_".len()..];
     let policy = take_cache_policy(syntax);
     let returns = policy.returns && name.starts_with("atomic");
-    let (is_indexed, has_offset, into_lds) = (syntax.flag("idxen"), syntax.flag("offen"), syntax.flag("lds"));
+    let is_indexed = syntax.flag("idxen");
+    let has_offset = syntax.flag("offen");
+    let into_lds = syntax.flag("lds");
     let constant = syntax.integer("offset").unwrap_or(0) as u32;
     let [data @ .., vector, resource, scalar_offset] = &syntax.operands[..] else { return Err(UNKNOWN.into()) };
-    let (data, is_load) = (data.first(), name.starts_with("load"));
+    let data = data.first();
+    let is_load = name.starts_with("load");
     let result = data.filter(|_| is_load && !into_lds || returns);
     let access = Access {
         transfer: flat::transfer(name, data.filter(|_| !is_load), result, policy, site.family)?,
@@ -95,11 +99,13 @@ pub(crate) fn decode(syntax: &mut Syntax, site: &Site) -> Decoded {
 
 vectorized! {
     fn execute(access: &Access, wave: &mut Wave, workgroup: &mut Workgroup) -> Step {
-        let (transfer, exec) = (&access.transfer, wave.exec());
+        let transfer = &access.transfer;
+        let exec = wave.exec();
         let resource = Resource::read(wave, access.resource);
         let base = resource.base + access.scalar_offset.read(wave);
         let row = |row: Option<u16>| -> Row { row.map_or([0; 64], |row| *wave.row(row)) };
-        let (indices, mut offsets) = (row(access.index_row), row(access.offset_row));
+        let indices = row(access.index_row);
+        let mut offsets = row(access.offset_row);
         for offset in &mut offsets {
             *offset = offset.wrapping_add(access.constant);
         }
@@ -120,10 +126,13 @@ vectorized! {
         let in_range = |bytes: usize| {
             lanes_of(exec).fold(0, |mask, lane| mask | u64::from(fits(indices[lane], offsets[lane], bytes)) << lane)
         };
-        let (mut addresses, mut last_index, mut last_offset) = ([0; 64], 0, 0);
+        let mut addresses = [0; 64];
+        let mut last_index = 0;
+        let mut last_offset = 0;
         for lane in 0..lanes {
             addresses[lane] = base + u64::from(indices[lane]) * u64::from(resource.stride) + u64::from(offsets[lane]);
-            (last_index, last_offset) = (last_index.max(indices[lane]), last_offset.max(offsets[lane]));
+            last_index = last_index.max(indices[lane]);
+            last_offset = last_offset.max(offsets[lane]);
         }
         let whole = if fits(last_index, last_offset, transfer.bytes()) { exec } else { in_range(transfer.bytes()) };
         global::access(workgroup, wave, transfer, &addresses, whole)?;

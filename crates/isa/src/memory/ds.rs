@@ -76,7 +76,9 @@ fn accesses<const N: usize>(address: u16, transfers: [(Transfer, u32); N], banks
         let mut added = 0;
         for (transfer, constant) in &transfers {
             let step = constant.wrapping_sub(std::mem::replace(&mut added, *constant));
-            offsets[..wave.lanes].iter_mut().for_each(|offset| *offset = offset.wrapping_add(step));
+            for offset in &mut offsets[..wave.lanes] {
+                *offset = offset.wrapping_add(step);
+            }
             lds::access(workgroup, wave, transfer, &offsets, wave.exec(), banks)?;
         }
         Ok(())

@@ -28,7 +28,8 @@ vectorized! {
     fn evaluate(address: &Address, wave: &Wave, addresses: &mut Addresses) {
         let uniform = address.constant.wrapping_add(address.base.read(wave));
         let Some(row) = address.row else { return addresses.fill(uniform) };
-        let ([low, high], high_mask) = (wave.pair(row), if address.is_double { u32::MAX } else { 0 });
+        let [low, high] = wave.pair(row);
+        let high_mask = if address.is_double { u32::MAX } else { 0 };
         for lane in 0..wave.halves() * 32 {
             addresses[lane] = uniform.wrapping_add(join_words(low[lane], high[lane] & high_mask));
         }

@@ -112,7 +112,8 @@ impl<'a> Global<'a> {
 
     fn look_up(&mut self, address: u64) -> Region {
         let region = if address >> 32 == DISPATCH_DATA >> 32 {
-            let (size, host) = (self.dispatch_data.len() as u64, self.dispatch_data.as_ptr().cast_mut());
+            let size = self.dispatch_data.len() as u64;
+            let host = self.dispatch_data.as_ptr().cast_mut();
             Region { address: DISPATCH_DATA, size, host, kind: RegionKind::ReadOnly }
         } else {
             self.space.region_at_or_below(address).unwrap_or(NO_REGION)
@@ -206,7 +207,8 @@ vectorized! {
         lanes: u64
     ) -> Step {
         let Some(first_lane) = lanes_of(lanes).next() else { return Ok(()) };
-        let (bytes, first) = (transfer.bytes(), addresses[first_lane]);
+        let bytes = transfer.bytes();
+        let first = addresses[first_lane];
         let mut region = workgroup.global.checked_region(first, transfer, first_lane)?;
         let halves = &addresses.as_chunks::<32>().0[..wave.halves()];
         let strays = |half: &[u64; 32], start: u64| {

@@ -37,7 +37,8 @@ pub(super) struct Access<'a> {
 
 impl Lds {
     pub fn configure(&mut self, bytes: u32, is_checked: bool) {
-        (self.bytes, self.is_checked) = (bytes as usize, is_checked);
+        self.bytes = bytes as usize;
+        self.is_checked = is_checked;
         self.memory.resize(self.bytes.div_ceil(8), POISONED);
         if is_checked {
             self.shadow.cover(self.bytes);
@@ -67,7 +68,8 @@ vectorized! {
         banks: Banks
     ) -> Step {
         let lds = &mut *workgroup.lds;
-        let (bytes, lanes) = (transfer.bytes(), lanes & wave.all_lanes);
+        let bytes = transfer.bytes();
+        let lanes = lanes & wave.all_lanes;
         let is_outside = |offset: u32| offset as usize + bytes > lds.bytes;
         let wave_offsets = &offsets[..wave.halves() * 32];
         let (mut lowest, mut highest) = (u32::MAX, 0);
@@ -77,12 +79,14 @@ vectorized! {
         if is_outside(highest)
             && let Some(lane) = lanes_of(lanes).find(|&lane| is_outside(offsets[lane]))
         {
-            let (access, offset) = (transfer.describe(), offsets[lane] as i32);
+            let access = transfer.describe();
+            let offset = offsets[lane] as i32;
             let detail = format!("{access} is at offset {offset} of the workgroup's {} bytes of LDS", lds.bytes);
             return Err(Stop::fault(FaultKind::OutOfBounds, lane, detail));
         }
         if lds.is_checked {
-            let (memory, access) = (&lds.memory, Access { transfer, offsets, lanes, wave: wave.index });
+            let memory = &lds.memory;
+            let access = Access { transfer, offsets, lanes, wave: wave.index };
             let repeats = |lane: usize, offset: usize| {
                 let present = memory[offset / 8].to_ne_bytes()[offset % 8];
                 transfer.stored_byte(wave, lane, offset - offsets[lane] as usize) == Some(present)
@@ -117,7 +121,8 @@ pub(super) fn store_transit(
     banks: Banks,
 ) -> Step {
     let shape = Shape::plain(loaded.max(4));
-    let (first, stride) = ((wave.word(M0) & 0x3ffff).wrapping_add(offset), shape.bytes.next_power_of_two());
+    let first = (wave.word(M0) & 0x3ffff).wrapping_add(offset);
+    let stride = shape.bytes.next_power_of_two();
     let offsets = std::array::from_fn(|lane| first.wrapping_add((lane * stride) as u32));
     let destination = Destination { first: first as usize, stride, bytes: shape.bytes, lanes: wave.exec() };
     workgroup.lds.loads.start(wave.index, destination);

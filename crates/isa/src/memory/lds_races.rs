@@ -61,7 +61,8 @@ impl Shadow {
 
     /// Nothing before this point races with anything after it.
     pub fn forget(&mut self) {
-        (self.changed, self.deferred_blocks) = (0, 0);
+        self.changed = 0;
+        self.deferred_blocks = 0;
         self.deferred.clear();
         self.epoch = self.epoch.wrapping_add(1);
         if self.epoch == 0 {
@@ -96,13 +97,16 @@ impl Shadow {
             let transfer = Transfer::Load { row: 0, shape: Shape::plain(bytes) };
             self.enter(&Access { transfer: &transfer, offsets: &offsets, lanes, wave }, &|_, _| false)?;
         }
-        (self.deferred, self.deferred_blocks) = (deferred, self.deferred_blocks & !blocks);
+        self.deferred = deferred;
+        self.deferred_blocks &= !blocks;
         Ok(())
     }
 
     fn enter(&mut self, access: &Access, repeats: &dyn Fn(usize, usize) -> bool) -> Step {
         let Access { transfer, offsets, lanes, wave } = *access;
-        let (me, bytes, epoch) = (wave as Party + 1, transfer.bytes(), self.epoch);
+        let me = wave as Party + 1;
+        let bytes = transfer.bytes();
+        let epoch = self.epoch;
         for lane in lanes_of(lanes) {
             let start = offsets[lane] as usize;
             let is_plain = if (start | bytes).is_multiple_of(4) {
@@ -171,7 +175,9 @@ impl History {
         byte: usize,
         repeats: impl Fn() -> bool,
     ) -> Result<(), (Kind, Party)> {
-        let (reader, writer, updater) = (&mut self.readers[byte], &mut self.writers[byte], &mut self.updaters[byte]);
+        let reader = &mut self.readers[byte];
+        let writer = &mut self.writers[byte];
+        let updater = &mut self.updaters[byte];
         let alone = |kind, party: Party| if party == NOBODY || party == me { Ok(()) } else { Err((kind, party)) };
         match transfer {
             Transfer::Load { .. } => {

@@ -13,8 +13,9 @@ pub(crate) fn decode(syntax: &mut Syntax) -> Decoded {
     shape.is_coherent = take_cache_policy(syntax).is_coherent;
     let constant = syntax.integer("offset").unwrap_or(0) as u64;
     let [destination, base, offset] = syntax.exactly()?;
-    let (destination, base, offset) =
-        (usize::from(destination.scalar()?), base.scalar()?, Uniform::new(&offset, f64::to_bits)?);
+    let destination = usize::from(destination.scalar()?);
+    let base = base.scalar()?;
+    let offset = Uniform::new(&offset, f64::to_bits)?;
     let destination = destination..destination + shape.bytes.div_ceil(4);
     if prefix == "s_" {
         return Ok(Box::new(move |wave, workgroup| {

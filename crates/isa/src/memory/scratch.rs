@@ -12,7 +12,8 @@ use crate::wave::{Step, Stop, Wave};
 pub(super) fn access(wave: &mut Wave, transfer: &Transfer, offsets: &Row, lanes: u64) -> Step {
     let size = 4 * wave.scratch.len() / wave.lanes;
     let memory = wave.scratch.as_mut_ptr().cast::<u8>();
-    let (mut pointers, lanes) = ([ptr::null_mut(); 64], lanes & wave.all_lanes);
+    let mut pointers = [ptr::null_mut(); 64];
+    let lanes = lanes & wave.all_lanes;
     for lane in lanes_of(lanes) {
         let offset = offsets[lane] as usize;
         if offset + transfer.bytes() > size {

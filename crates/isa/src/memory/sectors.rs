@@ -20,12 +20,16 @@ pub(super) fn run_traffic(address: u64, bytes: usize) -> u64 {
 /// The bytes of the distinct sectors that up to 64 accesses of at most 32 bytes touch.
 #[inline(always)]
 pub(super) fn scattered_traffic(addresses: impl Iterator<Item = u64> + Clone, bytes: usize) -> u64 {
-    let (mut count, mut next, mut previous, mut is_ascending) = (0, 0, 0, true);
+    let mut count = 0;
+    let mut next = 0;
+    let mut previous = 0;
+    let mut is_ascending = true;
     for address in addresses.clone() {
         let [first, last] = sectors_of(address, bytes);
         is_ascending &= address >= previous;
         count += (last + 1).saturating_sub(first.max(next));
-        (next, previous) = (last + 1, address);
+        next = last + 1;
+        previous = address;
     }
     SECTOR_BYTES * if is_ascending { count } else { count_distinct(addresses.flat_map(|at| sectors_of(at, bytes))) }
 }
@@ -33,7 +37,9 @@ pub(super) fn scattered_traffic(addresses: impl Iterator<Item = u64> + Clone, by
 /// For at most 128 sectors.
 fn count_distinct(sectors: impl Iterator<Item = u64>) -> u64 {
     // An open hash table whose entries are positions in `seen`, counted from one.
-    let (mut table, mut seen, mut count) = ([0u8; 512], [0; 129], 0);
+    let mut table = [0u8; 512];
+    let mut seen = [0; 129];
+    let mut count = 0;
     for sector in sectors {
         let mut slot = (sector.wrapping_mul(GOLDEN_RATIO) >> 55) as usize;
         while table[slot] != 0 && seen[usize::from(table[slot])] != sector {
@@ -41,7 +47,8 @@ fn count_distinct(sectors: impl Iterator<Item = u64>) -> u64 {
         }
         if table[slot] == 0 {
             count += 1;
-            (table[slot], seen[usize::from(count)]) = (count, sector);
+            table[slot] = count;
+            seen[usize::from(count)] = sector;
         }
     }
     count.into()

@@ -153,7 +153,9 @@ impl Transfer {
             _ => return,
         };
         for row in &mut wave.rows[row.into()..][..shape.bytes.div_ceil(4)] {
-            lanes_of(lanes).for_each(|lane| row[lane] = shape.loaded(row[lane], 0));
+            for lane in lanes_of(lanes) {
+                row[lane] = shape.loaded(row[lane], 0);
+            }
         }
     }
 
@@ -190,7 +192,9 @@ vectorized! {
     fn copy(copying: &Copying, wave: &mut Wave) {
         let Copying(transfer, places) = *copying;
         let (Transfer::Load { row, shape } | Transfer::Store { row, shape }) = *transfer else { return };
-        let (halves, rows, is_store) = (wave.halves(), &mut wave.rows[row.into()..], transfer.writes());
+        let halves = wave.halves();
+        let rows = &mut wave.rows[row.into()..];
+        let is_store = transfer.writes();
         // SAFETY: a `Copying` has valid places, and each arm moves `shape.bytes` bytes.
         unsafe {
             match shape.bytes {

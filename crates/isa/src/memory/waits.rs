@@ -68,7 +68,8 @@ pub(crate) fn add_checks(listing: &[Line], family: Family, instructions: &mut [O
 fn early_uses(effects: &[Effect]) -> BTreeMap<usize, usize> {
     let (mut found, mut arriving) = (BTreeMap::new(), BTreeMap::<usize, InFlight>::new());
     loop {
-        let (mut in_flight, mut is_settled) = (InFlight::new(), true);
+        let mut in_flight = InFlight::new();
+        let mut is_settled = true;
         for (index, effect) in effects.iter().enumerate() {
             if let Some(by_branch) = arriving.get(&index) {
                 join(&mut in_flight, by_branch);

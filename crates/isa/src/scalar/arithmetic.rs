@@ -252,7 +252,8 @@ pub(super) fn decode(syntax: &Syntax) -> Decoded {
 
 /// Combines a mask with EXEC, and keeps either the old EXEC or the new.
 fn with_exec(logic: Logic, keeps_old: bool, destination: Destination, mask: Uniform, bits: u32) -> Instruction {
-    let (exec, all) = (Uniform::register(EXEC, bits == 64), low_bits(bits));
+    let exec = Uniform::register(EXEC, bits == 64);
+    let all = low_bits(bits);
     Box::new(move |wave, _| {
         let old = exec.read(wave);
         let new = logic.apply(mask.read(wave), old) & all;

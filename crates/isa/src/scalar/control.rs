@@ -136,7 +136,9 @@ const MODE_REGISTER: u32 = 1;
 
 /// The register that `hwreg(..)` names, and the mask of its field.
 fn hardware_field(line: &Line) -> (u32, u32) {
-    let (register, first, width) = (line.word & 63, line.word >> 6 & 31, (line.word >> 11 & 31) + 1);
+    let register = line.word & 63;
+    let first = line.word >> 6 & 31;
+    let width = (line.word >> 11 & 31) + 1;
     (register, (low_bits(width) << first) as u32)
 }
 
@@ -185,7 +187,8 @@ fn index_vgprs(syntax: &Syntax, site: &Site) -> Decoded {
 /// Reads a field of the time, which is counted in instructions so that results repeat.
 fn clock(syntax: &Syntax, field: u64) -> Decoded {
     let destination = syntax.operands.first().ok_or(MISSING)?;
-    let (first, is_double) = (destination.scalar()?, destination.count() == 2);
+    let first = destination.scalar()?;
+    let is_double = destination.count() == 2;
     Ok(Box::new(move |wave, workgroup| {
         let time = (workgroup.counters.instructions & field) >> field.trailing_zeros();
         if is_double {

@@ -33,7 +33,8 @@ impl Alu {
         let operation = self.alone(site);
         let Some(dpp) = dpp else { return operation };
         Box::new(move |wave, workgroup| {
-            let (exec, writing) = (wave.exec(), dpp.gather(wave));
+            let exec = wave.exec();
+            let writing = dpp.gather(wave);
             wave.set_mask(EXEC, writing);
             operation(wave, workgroup)?;
             if !writes_exec {

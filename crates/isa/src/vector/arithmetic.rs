@@ -76,7 +76,8 @@ fn fma_error<T: Real>(a: T, b: T, c: T) -> T {
     }
     // Scaled so that the product is near one, nothing below underflows. Past these limits, one term decides alone.
     let ((a, first), (b, second)) = (a.frexp(), b.frexp());
-    let (scale, gap) = (-first - second, c.frexp().1 - first - second);
+    let scale = -first - second;
+    let gap = c.frexp().1 - first - second;
     if c != T::ZERO && gap > T::PRECISION + 2 {
         return a * b;
     }

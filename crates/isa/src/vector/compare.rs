@@ -36,7 +36,8 @@ fn compare<T: Lane + PartialOrd>(holds: u32) -> Operation {
 /// `infinity` masks the exponent.
 #[inline(always)]
 fn has_class(high: u32, infinity: u32, classes: u32) -> bool {
-    let (magnitude, smallest_normal) = (high & !(1 << 31), infinity & infinity.wrapping_neg());
+    let magnitude = high & !(1 << 31);
+    let smallest_normal = infinity & infinity.wrapping_neg();
     let rank = u32::from(magnitude > 0) + u32::from(magnitude >= smallest_normal) + u32::from(magnitude == infinity);
     let number = if high >> 31 == 1 { 5 - rank } else { 6 + rank };
     let nan = u32::from(magnitude & smallest_normal >> 1 != 0);

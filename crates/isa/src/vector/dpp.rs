@@ -65,7 +65,8 @@ impl Dpp {
         } else {
             return Ok(None);
         };
-        let (mut from, mut in_range) = ([0; 64], 0);
+        let mut from = [0; 64];
+        let mut in_range = 0;
         for (lane, source) in (0..lanes).filter_map(|lane| Some((lane, pattern(lane)?))) {
             from[lane] = source as u8;
             in_range |= 1 << lane;
@@ -81,12 +82,15 @@ impl Dpp {
             readable &= lanes_of(exec).fold(0, |mask, lane| mask | (exec >> (self.from[lane] % 64) & 1) << lane);
         }
         for word in 0..self.rows {
-            let (row, lanes) = (*wave.row(self.first_row + word), wave.lanes);
+            let row = *wave.row(self.first_row + word);
+            let lanes = wave.lanes;
             let gathered = wave.row_mut(GATHERED + word);
             for (word, &from) in gathered[..lanes].iter_mut().zip(&self.from) {
                 *word = row[usize::from(from % 64)];
             }
-            lanes_of(exec & !readable).for_each(|lane| gathered[lane] = 0);
+            for lane in lanes_of(exec & !readable) {
+                gathered[lane] = 0;
+            }
         }
         exec & self.enabled & if self.reads_zero { u64::MAX } else { readable }
     }

@@ -52,7 +52,9 @@ impl Alu {
         };
         let dpp = Dpp::decode(syntax, row, ty.bits().div_ceil(32) as u16, site.lanes())?;
         if dpp.is_some() {
-            self.sources[of_first].iter_mut().for_each(|source| source.origin = Origin::Rows(GATHERED));
+            for source in &mut self.sources[of_first] {
+                source.origin = Origin::Rows(GATHERED);
+            }
         }
         Ok(self.after(dpp, site))
     }

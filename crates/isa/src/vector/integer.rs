@@ -28,7 +28,8 @@ fn saturate_signed(value: i64) -> i32 {
 
 #[inline(always)]
 fn add_with_carry(a: u32, b: u32, carry: bool) -> (u32, bool) {
-    let (sum, first) = (a.wrapping_add(b), a > !b);
+    let sum = a.wrapping_add(b);
+    let first = a > !b;
     (sum.wrapping_add(carry.into()), first | (carry & (sum == u32::MAX)))
 }
 
@@ -204,7 +205,8 @@ fn bit_manipulation(name: &str) -> Option<Operation> {
         "bfm_b32" => fast(|width: u32, first: u32| ones(width) << (first & 31)),
         "bfe_u32" => fast(|a: u32, first: u32, width: u32| a >> (first & 31) & ones(width)),
         "bfe_i32" => fast(|a: i32, first: u32, width: u32| {
-            let (field, sign) = ((a >> (first & 31)) as u32 & ones(width), 1 << (width & 31) >> 1);
+            let field = (a >> (first & 31)) as u32 & ones(width);
+            let sign = 1 << (width & 31) >> 1;
             (field ^ sign).wrapping_sub(sign)
         }),
         "bfrev_b32" => fast(u32::reverse_bits),

@@ -29,8 +29,9 @@ pub(super) fn decode(name: &str, syntax: &mut Syntax, site: &Site) -> Option<Dec
 
 fn read_lane(syntax: &Syntax) -> Decoded {
     let [destination, source, lane @ ..] = &syntax.operands[..] else { return Err(UNKNOWN.into()) };
-    let (destination, source, lane) =
-        (destination.scalar()?, source.row()?, lane.first().map(Uniform::word).transpose()?);
+    let destination = destination.scalar()?;
+    let source = source.row()?;
+    let lane = lane.first().map(Uniform::word).transpose()?;
     Ok(Box::new(move |wave, _| {
         // With no lane active, the first lane is lane 0.
         let lane = lane.map_or(wave.exec().trailing_zeros() as usize, |lane| lane.read(wave) as usize);
@@ -41,7 +42,9 @@ fn read_lane(syntax: &Syntax) -> Decoded {
 
 fn write_lane(syntax: &Syntax) -> Decoded {
     let [destination, value, lane] = syntax.exactly()?;
-    let (destination, value, lane) = (destination.row()?, Uniform::word(&value)?, Uniform::word(&lane)?);
+    let destination = destination.row()?;
+    let value = Uniform::word(&value)?;
+    let lane = Uniform::word(&lane)?;
     Ok(Box::new(move |wave, _| {
         let lane = lane.read(wave) as usize & (wave.lanes - 1);
         wave.row_mut(destination)[lane] = value.read(wave) as u32;
@@ -61,7 +64,9 @@ fn swap(mov: &str, syntax: &mut Syntax, site: &Site) -> Decoded {
 fn write_active(wave: &mut Wave, destination: u16, values: &Row) {
     let exec = wave.exec();
     let row = wave.row_mut(destination);
-    lanes_of(exec).for_each(|lane| row[lane] = values[lane]);
+    for lane in lanes_of(exec) {
+        row[lane] = values[lane];
+    }
 }
 
 /// A move between VGPRs offset by M0. Past the last one, it reads `v0` and writes nothing.
@@ -102,11 +107,13 @@ fn gather(
     inactive: Inactive,
     from: impl Fn(&Wave, usize) -> usize + Send + Sync + 'static,
 ) -> Decoded {
-    let (destination, source) = (destination.row()?, source.row()?);
+    let destination = destination.row()?;
+    let source = source.row()?;
     Ok(Box::new(move |wave, _| {
         let exec = wave.exec();
         let readable = if inactive == Inactive::Value { u64::MAX } else { exec };
-        let (mut values, words) = (*wave.row(destination), wave.row(source));
+        let mut values = *wave.row(destination);
+        let words = wave.row(source);
         for lane in lanes_of(exec) {
             let from = from(wave, lane) % 64;
             if readable >> from & 1 == 1 {
@@ -152,7 +159,8 @@ fn exchange_halves(syntax: &Syntax, site: &Site) -> Decoded {
 
 /// Swaps the odd groups of `size` lanes of the first register with the even groups of the second.
 fn swap_across(syntax: &mut Syntax, size: usize) -> Decoded {
-    let (reads_inactive, reads_zero) = (syntax.flag("fi"), syntax.flag("bound_ctrl"));
+    let reads_inactive = syntax.flag("fi");
+    let reads_zero = syntax.flag("bound_ctrl");
     let [first, second] = syntax.exactly()?;
     let registers = [second.row()?, first.row()?];
     Ok(Box::new(move |wave, _| {
@@ -172,7 +180,9 @@ fn swap_across(syntax: &mut Syntax, size: usize) -> Decoded {
 
 /// The lane that `ds_swizzle_b32` reads, within each 32.
 fn swizzled(pattern: usize, lane: usize) -> usize {
-    let (mask, second, third) = (pattern & 31, pattern >> 5 & 31, pattern >> 10 & 31);
+    let mask = pattern & 31;
+    let second = pattern >> 5 & 31;
+    let third = pattern >> 10 & 31;
     let within = match pattern {
         0xe000.. => ((lane as u8).reverse_bits() as usize >> 3 >> mask.count_ones()) | lane & mask,
         0xc000.. => {
@@ -204,10 +214,13 @@ pub(crate) fn through_crossbar(syntax: &mut Syntax, site: &Site) -> Decoded {
         "ds_bpermute_b32" => gather(&destination, &source, Inactive::Zero, other),
         "ds_bpermute_fi_b32" => gather(&destination, &source, Inactive::Value, other),
         "ds_permute_b32" => {
-            let (destination, source) = (destination.row()?, source.row()?);
+            let destination = destination.row()?;
+            let source = source.row()?;
             Ok(Box::new(move |wave, _| {
                 let mut values = [0; 64];
-                lanes_of(wave.exec()).for_each(|lane| values[other(wave, lane)] = wave.row(source)[lane]);
+                for lane in lanes_of(wave.exec()) {
+                    values[other(wave, lane)] = wave.row(source)[lane];
+                }
                 write_active(wave, destination, &values);
                 Ok(())
             }))

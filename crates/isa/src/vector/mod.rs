@@ -63,7 +63,9 @@ pub(crate) fn scalar_float(syntax: &mut Syntax, site: &Site) -> Decoded {
         syntax.operands.insert(0, Value::Scalar { first: SCC.into(), count: 1 }.into());
     } else if name == "cvt_hi_f32_f16" {
         name = "cvt_f32_f16";
-        syntax.operands.iter_mut().skip(1).for_each(|operand| operand.high = true);
+        for operand in syntax.operands.iter_mut().skip(1) {
+            operand.high = true;
+        }
     }
     form::single(name, lookup(name, site.family)?, syntax, site)
 }

@@ -263,8 +263,8 @@ impl Destination {
         const LARGEST_F16: f32 = 65504.0;
         let Self { ty, scale, clamp, .. } = *self;
         let saturates = ty == Type::F16 && mode & mode::SATURATE_NARROW != 0;
-        let (limit, nan_to_zero) =
-            (if saturates { LARGEST_F16 } else { f32::MAX }, mode & mode::CLAMP_NAN_TO_ZERO != 0);
+        let limit = if saturates { LARGEST_F16 } else { f32::MAX };
+        let nan_to_zero = mode & mode::CLAMP_NAN_TO_ZERO != 0;
         (clamp || saturates || scale != 1.0).then(|| match ty {
             Type::F64 => stage::update_doubles(RESULT, move |value| {
                 if clamp { clamped(value * f64::from(scale), nan_to_zero) } else { value * f64::from(scale) }

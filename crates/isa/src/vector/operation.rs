@@ -162,7 +162,8 @@ macro_rules! lane_function {
 
             #[inline(always)]
             fn at(&self, inputs: &Inputs, half: usize, lane: usize) -> Words {
-                let (at, flag) = (32 * half + lane, (inputs.mask >> (32 * half)) as u32 & 1 << lane != 0);
+                let at = 32 * half + lane;
+                let flag = (inputs.mask >> (32 * half)) as u32 & 1 << lane != 0;
                 self($({
                     let [low, high] = inputs.rows[$index];
                     $parameter::from_words(Words { low: low[at], high: high[at], flag })
@@ -279,7 +280,9 @@ impl Operation {
     #[inline(never)]
     pub fn narrow(mut self) -> Self {
         let explicit = self.sources.len() - usize::from(self.implicit.is_some_and(|it| it != Implicit::Destination));
-        self.sources[..explicit].iter_mut().for_each(|source| *source = source.narrowed());
+        for source in &mut self.sources[..explicit] {
+            *source = source.narrowed();
+        }
         self.result = self.result.map(Type::narrowed);
         self
     }

@@ -119,7 +119,8 @@ fn pair_dot(operation: Operation, syntax: &mut Syntax, site: &Site) -> Decoded {
         [result, a, b, addend] => (result, a, b, addend),
         _ => return Err(UNKNOWN.into()),
     };
-    let (element, ty) = (operation.sources[0], operation.result.ok_or(UNKNOWN)?);
+    let element = operation.sources[0];
+    let ty = operation.result.ok_or(UNKNOWN)?;
     let mut sources = Vec::new();
     for (index, operand) in [a, b].iter().enumerate() {
         for half in 0..2 {

@@ -40,7 +40,10 @@ impl Plan {
     pub fn new(alu: Alu, mode: u32) -> Self {
         let mut types = alu.sources.iter().map(|source| source.ty).chain(alu.destination.map(|it| it.ty));
         let float_bits = if types.any(Type::is_float) { mode::FLOATS } else { 0 };
-        let (mut rows, mut mask, mut broadcasts, mut before) = ([0; MAX_SOURCES], Uniform::ZERO, vec![], vec![]);
+        let mut rows = [0; MAX_SOURCES];
+        let mut mask = Uniform::ZERO;
+        let mut broadcasts = vec![];
+        let mut before = vec![];
         for ((source, row), slot) in alu.sources.iter().zip(&mut rows).zip((SOURCES..).step_by(2)) {
             let stages = source.stages(mode, slot);
             *row = slot;
@@ -56,7 +59,8 @@ impl Plan {
         }
         let direct = alu.destination.and_then(|destination| destination.plain_rows(mode));
         let after = alu.destination.filter(|_| direct.is_none()).map_or(Vec::new(), |it| it.stages(mode));
-        let (mode_mask, mode) = (mode::INDEX_VGPRS | float_bits, mode & float_bits & !mode::ROUNDING);
+        let mode_mask = mode::INDEX_VGPRS | float_bits;
+        let mode = mode & float_bits & !mode::ROUNDING;
         Self { mode_mask, mode, rows, mask, broadcasts, before, after, direct, alu }
     }
 
@@ -74,7 +78,9 @@ impl Plan {
                 *wave.half_mut(broadcast.row, 1) = [word; 32];
             }
         }
-        self.before.iter().for_each(|stage| stage(wave));
+        for stage in &self.before {
+            stage(wave);
+        }
     }
 
     #[inline(always)]
@@ -123,7 +129,8 @@ impl Plan {
     fn run_serially(&self, wave: &mut Wave) {
         self.stage(wave);
         let Alu { function, error, destination, is_sum, .. } = &self.alu;
-        let (inputs, mode) = (self.inputs(wave, self.alu.sources.len()), wave.mode());
+        let inputs = self.inputs(wave, self.alu.sources.len());
+        let mode = wave.mode();
         let mut results = function.run(&inputs, wave.halves());
         if let (Some(error), Some(destination), 1..) = (error, destination, mode & mode::ROUNDING) {
             rounding::direct(&mut results.rows, &error.run(&inputs, wave.halves()).rows, destination.ty, mode, *is_sum);
@@ -132,7 +139,9 @@ impl Plan {
             let [low, high] = results.rows.each_ref().map(|row| &row.as_chunks().0[half]);
             self.store(wave, half, [low, high], destination.map_or(0, |it| it.ty.bits().div_ceil(32) as usize));
         }
-        self.after.iter().for_each(|stage| stage(wave));
+        for stage in &self.after {
+            stage(wave);
+        }
         self.write_flags(wave, results.flags);
     }
 
@@ -148,7 +157,8 @@ impl Plan {
 
 /// Adds M0's index to the VGPRs that it selects. Past the last one, they read `v0` and write nothing.
 fn index(alu: &mut Alu, wave: &Wave) {
-    let (index, selected) = (wave.word(M0) as u16 & 0xff, wave.word(M0) >> 12);
+    let index = wave.word(M0) as u16 & 0xff;
+    let selected = wave.word(M0) >> 12;
     let offset = |row: u16| Some(row + index).filter(|&row| row < wave.vgprs);
     for (position, source) in alu.sources.iter_mut().enumerate().take(3) {
         if let (Origin::Rows(row @ ..FIRST_AGPR), 1) = (source.origin, selected >> position & 1) {
@@ -174,7 +184,9 @@ vectorized! {
             let mut flags = 0;
             for half in 0..wave.halves() {
                 let inputs = plan.inputs(wave, F::SOURCES.len());
-                let (mut low, mut high, mut half_flags) = ([0; 32], [0; 32], 0);
+                let mut low = [0; 32];
+                let mut high = [0; 32];
+                let mut half_flags = 0;
                 for lane in 0..32 {
                     let result = function.at(&inputs, half, lane);
                     (low[lane], high[lane]) = (result.low, result.high);
@@ -183,7 +195,9 @@ vectorized! {
                 flags |= u64::from(half_flags) << (32 * half);
                 plan.store(wave, half, [&low, &high], F::Result::VALUE.map_or(0, |ty| ty.bits() as usize / 32));
             }
-            plan.after.iter().for_each(|stage| stage(wave));
+            for stage in &plan.after {
+                stage(wave);
+            }
             if F::Result::FLAG {
                 plan.write_flags(wave, flags);
             }

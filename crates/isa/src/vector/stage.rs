@@ -52,7 +52,8 @@ vectorized! {
         match to {
             Place::Rows(row) => Box::new(move |wave| {
                 for half in 0..wave.halves() {
-                    let (words, active) = (mapped(wave.half(from, half), &function), wave.exec() >> (32 * half));
+                    let words = mapped(wave.half(from, half), &function);
+                    let active = wave.exec() >> (32 * half);
                     merge(wave.half_mut(row, half), &words, kept, active as u32);
                 }
             }),

@@ -20,7 +20,8 @@ pub(super) fn exp2(x: f32) -> f32 {
     // The sum holds the nearest integer in its lowest bits.
     const SHIFTER: f32 = 1.5 * (1 << 23) as f32;
     let shifted = x.clamp(-127.0, 128.0) + SHIFTER;
-    let (whole, fraction) = (shifted.to_bits().wrapping_sub(SHIFTER.to_bits()) as i32, x - (shifted - SHIFTER));
+    let whole = shifted.to_bits().wrapping_sub(SHIFTER.to_bits()) as i32;
+    let fraction = x - (shifted - SHIFTER);
     let reduced = fraction * LN_2 as f32;
     let tail = polynomial([1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5], reduced);
     let series = 1.0 + fraction.fma(LN_2 as f32, reduced * reduced * tail);

@@ -74,7 +74,8 @@ impl Printer<'_> {
                 Some(Field { width: field.width.min(mask.count_ones()), is_signed: false, ..field })
             }
             Op::Binary(Binary::LShr, x, amount) => {
-                let (field, amount) = (unsigned(x)?, shift(amount)?);
+                let field = unsigned(x)?;
+                let amount = shift(amount)?;
                 (amount < field.width).then(|| Field {
                     first: field.first + amount,
                     width: field.width - amount,

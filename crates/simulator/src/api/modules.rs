@@ -46,7 +46,8 @@ pub unsafe fn launch(
 /// # Safety
 /// `parameters` and `extra` must be null or as `hipModuleLaunchKernel` defines them.
 unsafe fn gather(kernel: &KernelMetadata, parameters: *const *const u8, extra: *const usize) -> Result<Vec<u8>> {
-    let (name, needed) = (&kernel.name, kernel.explicit_bytes());
+    let name = &kernel.name;
+    let needed = kernel.explicit_bytes();
     let mut segment = vec![0; kernel.argument_bytes as usize];
     if !extra.is_null() {
         ensure!(parameters.is_null(), InvalidValue, "`{name}` was given both kernelParams and extra");

@@ -107,7 +107,8 @@ export! {
         stream: Handle,
     ) {
         let (module, name) = resolve(stub)?;
-        let (function, lds_bytes) = (module.function(&name)?, lds_bytes.try_into().unwrap_or(u32::MAX));
+        let function = module.function(&name)?;
+        let lds_bytes = lds_bytes.try_into().unwrap_or(u32::MAX);
         // SAFETY: HIP's contract.
         unsafe { launch(function, [grid.0, block.0], lds_bytes, stream, parameters, std::ptr::null()) }
     }

@@ -119,7 +119,9 @@ struct Fields<const N: usize>([u8; N]);
 
 impl<const N: usize> Fields<N> {
     fn put(&mut self, offset: usize, bytes: impl Iterator<Item = u8>) {
-        self.0[offset..].iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+        for (place, byte) in self.0[offset..].iter_mut().zip(bytes) {
+            *place = byte;
+        }
     }
 
     fn text(&mut self, offset: usize, text: &str) {

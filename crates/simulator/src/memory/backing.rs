@@ -100,7 +100,8 @@ impl Backing {
             return Err(io::Error::other("the process has too many mappings"));
         }
         for offset in (0..size).step_by(tile) {
-            let (at, length) = (start.wrapping_add(offset), tile.min(size - offset));
+            let at = start.wrapping_add(offset);
+            let length = tile.min(size - offset);
             map(at, length, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED, file.as_raw_fd())?;
         }
         Ok(backing)

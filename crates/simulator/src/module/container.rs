@@ -40,7 +40,8 @@ impl Container<'_> {
 
     fn elf_size(self) -> Result<u64> {
         let header: FileHeader64<LE> = self.value(0)?;
-        let (table, count) = (header.e_shoff.get(LE), header.e_shnum.get(LE));
+        let table = header.e_shoff.get(LE);
+        let count = header.e_shnum.get(LE);
         let sections = self.bytes(table, u64::from(count) * size_of::<SectionHeader64<LE>>() as u64)?;
         let table_end = table + sections.len() as u64;
         let sections = sections.chunks(size_of::<SectionHeader64<LE>>()).map(read::<SectionHeader64<LE>>);
