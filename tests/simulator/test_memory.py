@@ -114,6 +114,28 @@ def test_only_whole_live_allocations_are_freed(hip):
         hip.Free(pointer)
 
 
+def test_memory_from_a_stream_is_counted_and_is_freed_after_the_streams_work(hip):
+    stream, result, before = hip.stream(), hip.pinned(1, 0), hip.counters()["allocated_bytes"]
+    pointer = hip.get("MallocAsync", 4, stream)
+    assert hip.counters()["allocated_bytes"] == before + 4
+    hip.MemsetD32Async(pointer, 7, 1, stream)
+    hip.MemcpyAsync(result, pointer, 4, DEFAULT_KIND, stream)
+    hip.FreeAsync(pointer, stream)
+    hip.StreamSynchronize(stream)
+    assert (result[0], hip.counters()["allocated_bytes"]) == (7, before)
+    with pytest.raises(HipError, match="use after free"):
+        hip.download(pointer, 1)
+
+
+def test_memory_comes_from_and_goes_to_live_streams_only(hip):
+    gone, pointer = hip.stream(), hip.get("MallocAsync", 4, 0)
+    hip.StreamDestroy(gone)
+    for call in (lambda: hip.get("MallocAsync", 4, gone), lambda: hip.FreeAsync(pointer, gone)):
+        with pytest.raises(HipError, match="hipErrorInvalidHandle"):
+            call()
+    hip.FreeAsync(pointer, 0)
+
+
 def test_a_pointer_of_another_device_needs_peer_access(hip):
     theirs = hip.upload(np.int32([5]))
     hip.SetDevice(1)

@@ -12,6 +12,7 @@ struct dim3 {
 };
 
 enum { HostToDevice = 1, DeviceToHost };
+enum { MaxDynamicLds = 8, PreferredCarveout };
 
 extern "C" {
 int __hipPushCallConfiguration(dim3, dim3, size_t = 0, void * = 0);
@@ -20,6 +21,7 @@ int hipSetDevice(int), hipGetLastError(), hipMalloc(int **, size_t), hipFree(voi
 int hipMemcpy(void *, const void *, size_t, int);
 int hipMemcpyToSymbol(const void *, const void *, size_t, size_t, int);
 int hipMemcpyFromSymbol(void *, const void *, size_t, size_t, int);
+int hipFuncSetAttribute(const void *, int, int);
 const char *hipGetErrorName(int);
 }
 
@@ -35,7 +37,21 @@ __global__ void reverse(int *values, int count) {
   wave_size = __builtin_amdgcn_wavefrontsize();
 }
 
-int main() {
+static void set_attribute(const void *function, int attribute, int value) {
+  puts(hipGetErrorName(hipFuncSetAttribute(function, attribute, value)));
+}
+
+// Given any argument, it only sets attributes.
+int main(int arguments, char **) {
+  if (arguments > 1) {
+    set_attribute((void *)reverse, MaxDynamicLds, 65536);
+    set_attribute((void *)reverse, PreferredCarveout, -1);
+    set_attribute((void *)reverse, MaxDynamicLds, -1);
+    set_attribute((void *)reverse, PreferredCarveout, 101);
+    set_attribute((void *)reverse, 0, 0);
+    set_attribute((void *)set_attribute, MaxDynamicLds, 0);
+    return 0;
+  }
   for (int device = 0; hipSetDevice(device) == 0; device++) {
     int values[] = {1, 2, 3}, factor = 10 + device, lanes = 0, *on_device;
     hipMalloc(&on_device, sizeof values);
