@@ -2,7 +2,7 @@
 
 use crate::descriptor::Descriptor;
 use crate::family::Family;
-use crate::kernel::Line;
+use crate::listing::Line;
 use crate::matrix::Matrix;
 use crate::registers::{FIRST_AGPR, TRANSIT};
 use crate::syntax::{Syntax, Value, split_mnemonic};
@@ -14,6 +14,9 @@ pub(crate) type Decoded = Result<Instruction, String>;
 
 /// The reason for a mnemonic that no table has.
 pub(crate) const UNKNOWN: &str = "the simulator does not implement it";
+
+/// The reason for an instruction with too few operands.
+pub(crate) const MISSING: &str = "an operand is missing";
 
 /// An instruction in its kernel.
 pub(crate) struct Site<'a> {

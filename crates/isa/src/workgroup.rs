@@ -2,11 +2,15 @@
 
 use crate::dispatch::Counters;
 use crate::fault::{Fault, FaultKind};
-use crate::kernel::{Kernel, Slot, index_at};
+use crate::kernel::{Kernel, Slot};
+use crate::listing::index_at;
 use crate::memory::{Global, Lds};
 use crate::order::Order;
 use crate::startup::Startup;
 use crate::wave::{Stop, Violation, Wave};
+
+/// A workgroup has at most 1,024 work-items, and a wave at least 32 lanes.
+pub(crate) const MAX_WAVES: usize = 32;
 
 /// The instructions that a wave runs before the next one has its turn, so that one may wait for another in a loop.
 const TURN: u64 = 1 << 14;
@@ -53,7 +57,7 @@ impl Scheduler<'_> {
         for (wave, index) in self.waves.iter_mut().zip(0..) {
             self.startup.start(wave, id, index);
         }
-        let mut states = [State::Running; 32];
+        let mut states = [State::Running; MAX_WAVES];
         let states = &mut states[..self.waves.len()];
         loop {
             order = order.varied(1);
@@ -83,7 +87,9 @@ impl Scheduler<'_> {
             }
             self.workgroup.lds.pass_barrier();
             self.workgroup.global.timeline.pass_barrier();
-            states.iter_mut().filter(|state| **state == State::AtBarrier).for_each(|state| *state = State::Running);
+            for state in states.iter_mut().filter(|state| **state == State::AtBarrier) {
+                *state = State::Running;
+            }
         }
     }
 
@@ -111,7 +117,8 @@ impl Scheduler<'_> {
 
 impl Kernel {
     fn take_turn(&self, wave: &mut Wave, workgroup: &mut Workgroup) -> Result<State, Box<Violation>> {
-        let (code, mut executed) = (&self.code[..], 0);
+        let code = &self.code[..];
+        let mut executed = 0;
         let step = loop {
             let index = wave.pc;
             let Slot { instruction, advance } = &code[index];

@@ -114,8 +114,6 @@ pub enum Binary {
     Minimum,
     Maximum,
     CopySign,
-    /// A float times two to the power of an `I32`.
-    Ldexp,
 }
 
 /// Comparisons of floats are false for NaN, but for `Ne` and `Unordered`.
@@ -375,6 +373,14 @@ impl Kernel {
     pub fn shared_bytes(&self) -> u64 {
         let shared = self.memories.values().filter(|memory| memory.space == Space::Shared);
         shared.map(|memory| memory.bytes.next_multiple_of(16)).sum()
+    }
+
+    /// The bits of a constant.
+    pub(crate) fn as_constant(&self, value: Val) -> Option<u64> {
+        match self.values[value].op {
+            Op::Constant(bits) => Some(bits),
+            _ => None,
+        }
     }
 
     /// Whether a barrier can follow a write to device memory.

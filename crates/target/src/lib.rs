@@ -5,12 +5,14 @@
 
 mod device;
 mod id;
+mod layout;
 mod matrix;
 mod table;
 
 pub use device::DeviceTarget;
 pub use id::{Fit, ParseError, TargetId};
-pub use matrix::{Axis, Call, Digit, FragmentLayout, FragmentLoad, InputType, MatrixInstruction, ScaledFormat};
+pub use layout::{Axis, Digit, FragmentLayout};
+pub use matrix::{Call, FragmentLoad, InputType, MatrixInstruction, ScaledFormat};
 
 /// A generation of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,15 +34,6 @@ pub enum Family {
 pub enum Fp8 {
     Fnuz,
     Ocp,
-}
-
-/// The types that one instruction adds atomically in device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FloatAtomics {
-    pub f32: bool,
-    pub f64: bool,
-    pub packed_f16: bool,
-    pub packed_bf16: bool,
 }
 
 /// What one compute unit holds and moves.
@@ -105,7 +98,6 @@ pub struct Target {
     pub rounds_to_bf16: bool,
     /// Whether one instruction adds or multiplies two pairs of f32.
     pub has_paired_floats: bool,
-    pub float_atomics: FloatAtomics,
     pub fp8: Option<Fp8>,
     pub matrix: &'static [MatrixInstruction],
 }

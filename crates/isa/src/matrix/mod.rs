@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use self::format::Format;
 use self::layout::Layout;
+use crate::bits::join_words;
 use crate::float::Real;
 use crate::registers::Row;
 use crate::simd::vectorized;
@@ -134,7 +135,9 @@ impl Matrix {
 
     #[inline(always)]
     fn compute_f32(&self, rows: &mut [Row]) {
-        let (mut a, mut b, mut sums) = (Planes::new(), Planes::new(), Planes::new());
+        let mut a = Planes::new();
+        let mut b = Planes::new();
+        let mut sums = Planes::new();
         self.unpack_floats(&self.a, rows, &mut a);
         self.unpack_floats(&self.b, rows, &mut b);
         let (keep, flip) = (!(u32::from(self.c.absolute) << 31), u32::from(self.c.negated) << 31);
@@ -182,7 +185,9 @@ impl Matrix {
         if let Some((words, shift)) = factor.scale {
             let scales = map(&words.row(rows, 0), |word| format::scale_factor((word >> shift) as u8));
             for plane in planes {
-                plane.iter_mut().zip(&scales).for_each(|(value, scale)| *value *= scale);
+                for (value, scale) in plane.iter_mut().zip(&scales) {
+                    *value *= scale;
+                }
             }
         }
     }
@@ -212,7 +217,7 @@ impl Matrix {
         let plane = |words: Words, element: usize, negated: bool| -> Plane<f64> {
             let (low, high) = (words.row(rows, 2 * element), words.row(rows, 2 * element + 1));
             let sign = u32::from(negated) << 31;
-            array::from_fn(|lane| f64::from_bits(u64::from(high[lane] ^ sign) << 32 | u64::from(low[lane])))
+            array::from_fn(|lane| f64::from_bits(join_words(low[lane], high[lane] ^ sign)))
         };
         let [a, b] = [&self.a, &self.b].map(|factor| plane(Words::Rows(factor.first_row), 0, factor.negated[0]));
         let sums = (0..self.layout.results_per_lane).map(|element| plane(self.c.words, element, self.c.negated));

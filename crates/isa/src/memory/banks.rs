@@ -4,8 +4,9 @@
 //! its busiest bank has distinct words, and every cycle after the first is a conflict.
 
 use super::lds::Access;
+use crate::bits::{GOLDEN_RATIO, lanes_of, low_bits};
 use crate::family::Family;
-use crate::registers::{Row, lanes_of, low_bits};
+use crate::registers::Row;
 
 /// The banks that an instruction sees.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,14 +49,16 @@ impl Conflicts {
     #[inline(always)]
     pub fn count(&mut self, banks: Banks, access: &Access, lowest: u32, halves: usize) -> u64 {
         let words = access.transfer.bytes().div_ceil(4).next_power_of_two() as u32;
-        let (writes, base) = (access.transfer.writes(), lowest & !(4 * words - 1));
-        let (mut pattern, mut sum) = (Pattern { banks, words, writes, lanes: access.lanes, offsets: [0; 64] }, 0u32);
+        let writes = access.transfer.writes();
+        let base = lowest & !(4 * words - 1);
+        let mut pattern = Pattern { banks, words, writes, lanes: access.lanes, offsets: [0; 64] };
+        let mut sum = 0u32;
         for (relative, offset) in pattern.offsets.iter_mut().zip(&access.offsets[..32 * halves]) {
             *relative = offset - base;
             sum = sum.wrapping_add(*relative);
         }
-        let hash = (u64::from(sum) ^ access.lanes ^ u64::from(2 * words + u32::from(writes)) << 24)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash =
+            (u64::from(sum) ^ access.lanes ^ u64::from(2 * words + u32::from(writes)) << 24).wrapping_mul(GOLDEN_RATIO);
         match &mut self.0[(hash >> 58) as usize] {
             Some((known, conflicts)) if *known == pattern => *conflicts,
             entry => entry.insert((pattern, pattern.conflicts())).1,
@@ -81,7 +84,8 @@ impl Pattern {
 
 /// For at most 32 units, in up to 32 groups of banks.
 fn extra_cycles(units: impl Iterator<Item = u32>, groups: u32) -> u64 {
-    let (mut seen, mut cycles) = ([u32::MAX; 32], [0; 32]);
+    let mut seen = [u32::MAX; 32];
+    let mut cycles = [0; 32];
     for (index, unit) in units.enumerate() {
         cycles[(unit & (groups - 1)) as usize] += u64::from(!seen.contains(&unit));
         seen[index] = unit;

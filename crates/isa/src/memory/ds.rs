@@ -4,8 +4,9 @@ use super::atomic::Atomic;
 use super::banks::Banks;
 use super::lds;
 use super::transfer::{Shape, Transfer};
+use crate::bits::{join_words, low_bits};
 use crate::decode::{Decoded, Site, UNKNOWN};
-use crate::registers::{Row, low_bits};
+use crate::registers::Row;
 use crate::syntax::{Operand, Syntax};
 use crate::wave::{Instruction, Wave};
 
@@ -75,7 +76,9 @@ fn accesses<const N: usize>(address: u16, transfers: [(Transfer, u32); N], banks
         let mut added = 0;
         for (transfer, constant) in &transfers {
             let step = constant.wrapping_sub(std::mem::replace(&mut added, *constant));
-            offsets[..wave.lanes].iter_mut().for_each(|offset| *offset = offset.wrapping_add(step));
+            for offset in &mut offsets[..wave.lanes] {
+                *offset = offset.wrapping_add(step);
+            }
             lds::access(workgroup, wave, transfer, &offsets, wave.exec(), banks)?;
         }
         Ok(())
@@ -90,7 +93,7 @@ fn transpose(wave: &mut Wave, row: u16, element_bits: usize) {
         let element = |index: usize| {
             let position = index * 16 + lane % 16;
             let from = (lane & !15) + position / count;
-            let read = u64::from(low[from]) | u64::from(high[from]) << 32;
+            let read = join_words(low[from], high[from]);
             read >> (position % count * element_bits) & low_bits(element_bits as u32)
         };
         let column = (0..count).fold(0, |column, index| column | element(index) << (index * element_bits));

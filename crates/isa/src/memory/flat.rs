@@ -5,9 +5,10 @@ use super::banks::Banks;
 use super::global::{self, Addresses};
 use super::transfer::{Shape, Transfer};
 use super::{CachePolicy, PRIVATE_APERTURE, SHARED_APERTURE, lds, scratch, take_cache_policy};
+use crate::bits::{join_words, lanes_of};
 use crate::decode::{Decoded, Site, UNKNOWN};
 use crate::family::Family;
-use crate::registers::{TRANSIT, lanes_of};
+use crate::registers::TRANSIT;
 use crate::scalar::Uniform;
 use crate::simd::vectorized;
 use crate::syntax::{Operand, Syntax, Value};
@@ -27,9 +28,10 @@ vectorized! {
     fn evaluate(address: &Address, wave: &Wave, addresses: &mut Addresses) {
         let uniform = address.constant.wrapping_add(address.base.read(wave));
         let Some(row) = address.row else { return addresses.fill(uniform) };
-        let ([low, high], high_mask) = (wave.pair(row), if address.is_double { u32::MAX } else { 0 });
+        let [low, high] = wave.pair(row);
+        let high_mask = if address.is_double { u32::MAX } else { 0 };
         for lane in 0..wave.halves() * 32 {
-            addresses[lane] = uniform.wrapping_add(u64::from(low[lane]) | u64::from(high[lane] & high_mask) << 32);
+            addresses[lane] = uniform.wrapping_add(join_words(low[lane], high[lane] & high_mask));
         }
     }
 }

@@ -3,9 +3,10 @@
 //! A pipelined kernel reads one buffer while another is on its way, so this takes addresses, and is done as it runs.
 
 use super::lds::Access;
+use crate::bits::lanes_of;
 use crate::fault::FaultKind;
-use crate::registers::lanes_of;
 use crate::wave::{Step, Stop};
+use crate::workgroup::MAX_WAVES;
 
 /// The highest value of `vmcnt`. A wave with that many accesses in flight stalls until one ends.
 const MAX_IN_FLIGHT: u64 = 63;
@@ -45,7 +46,7 @@ struct Load {
 pub(crate) struct LdsLoads {
     loads: Vec<Load>,
     /// The accesses to vector memory that each wave has started.
-    issued: [u64; 32],
+    issued: [u64; MAX_WAVES],
 }
 
 impl LdsLoads {

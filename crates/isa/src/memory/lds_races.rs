@@ -5,9 +5,10 @@
 //! with a plain load of what other waves may be swapping.
 
 use super::lds::Access;
-use super::transfer::{Shape, Transfer};
+use super::transfer::{Kind, Shape, Transfer};
+use crate::bits::{lanes_of, low_bits};
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of, low_bits};
+use crate::registers::Row;
 use crate::wave::{Step, Stop};
 
 /// Who has touched a byte: nobody, a wave's index plus one, or several waves.
@@ -60,7 +61,8 @@ impl Shadow {
 
     /// Nothing before this point races with anything after it.
     pub fn forget(&mut self) {
-        (self.changed, self.deferred_blocks) = (0, 0);
+        self.changed = 0;
+        self.deferred_blocks = 0;
         self.deferred.clear();
         self.epoch = self.epoch.wrapping_add(1);
         if self.epoch == 0 {
@@ -95,13 +97,16 @@ impl Shadow {
             let transfer = Transfer::Load { row: 0, shape: Shape::plain(bytes) };
             self.enter(&Access { transfer: &transfer, offsets: &offsets, lanes, wave }, &|_, _| false)?;
         }
-        (self.deferred, self.deferred_blocks) = (deferred, self.deferred_blocks & !blocks);
+        self.deferred = deferred;
+        self.deferred_blocks &= !blocks;
         Ok(())
     }
 
     fn enter(&mut self, access: &Access, repeats: &dyn Fn(usize, usize) -> bool) -> Step {
         let Access { transfer, offsets, lanes, wave } = *access;
-        let (me, bytes, epoch) = (wave as Party + 1, transfer.bytes(), self.epoch);
+        let me = wave as Party + 1;
+        let bytes = transfer.bytes();
+        let epoch = self.epoch;
         for lane in lanes_of(lanes) {
             let start = offsets[lane] as usize;
             let is_plain = if (start | bytes).is_multiple_of(4) {
@@ -114,7 +119,7 @@ impl Shadow {
             for offset in (start..start + bytes).take_while(|_| !is_plain) {
                 let history = self.words[offset / 4].of(epoch);
                 let outcome = history.record_byte(transfer, me, offset % 4, || repeats(lane, offset));
-                outcome.map_err(|(verb, other)| race(transfer, lane, start, verb, other))?;
+                outcome.map_err(|(kind, other)| race(transfer, lane, start, kind, other))?;
             }
         }
         Ok(())
@@ -122,13 +127,13 @@ impl Shadow {
 }
 
 #[cold]
-fn race(transfer: &Transfer, lane: usize, offset: usize, verb: &str, other: Party) -> Stop {
+fn race(transfer: &Transfer, lane: usize, offset: usize, kind: Kind, other: Party) -> Stop {
     let other = if other == SEVERAL { "another wave".into() } else { format!("wave {}", other - 1) };
     let access = transfer.describe();
     Stop::fault(
         FaultKind::LdsRace,
         lane,
-        format!("{access} at offset {offset} follows {verb} by {other} with no barrier"),
+        format!("{access} at offset {offset} follows {kind} by {other} with no barrier"),
     )
 }
 
@@ -169,33 +174,35 @@ impl History {
         me: Party,
         byte: usize,
         repeats: impl Fn() -> bool,
-    ) -> Result<(), (&'static str, Party)> {
-        let (reader, writer, updater) = (&mut self.readers[byte], &mut self.writers[byte], &mut self.updaters[byte]);
-        let alone = |verb, party: Party| if party == NOBODY || party == me { Ok(()) } else { Err((verb, party)) };
+    ) -> Result<(), (Kind, Party)> {
+        let reader = &mut self.readers[byte];
+        let writer = &mut self.writers[byte];
+        let updater = &mut self.updaters[byte];
+        let alone = |kind, party: Party| if party == NOBODY || party == me { Ok(()) } else { Err((kind, party)) };
         match transfer {
             Transfer::Load { .. } => {
-                alone("an atomic update", *updater)?;
+                alone(Kind::Update, *updater)?;
                 // Several writers all wrote one value, and the reader may be any of them.
                 if *writer != SEVERAL {
-                    alone("a write", *writer)?;
+                    alone(Kind::Write, *writer)?;
                 }
                 join(reader, me);
             }
             Transfer::Store { .. } => {
-                alone("an atomic update", *updater)?;
+                alone(Kind::Update, *updater)?;
                 if *writer == NOBODY || !repeats() {
-                    alone("a write", *writer)?;
-                    alone("a read", *reader)?;
+                    alone(Kind::Write, *writer)?;
+                    alone(Kind::Read, *reader)?;
                 }
                 join(writer, me);
             }
             Transfer::Atomic(atomic) if atomic.is_compare_and_swap => {
-                alone("a write", *writer)?;
+                alone(Kind::Write, *writer)?;
                 join(reader, me);
             }
             Transfer::Atomic(_) => {
-                alone("a write", *writer)?;
-                alone("a read", *reader)?;
+                alone(Kind::Write, *writer)?;
+                alone(Kind::Read, *reader)?;
                 join(updater, me);
             }
         }

@@ -3,15 +3,17 @@
 use std::ptr;
 
 use super::transfer::{Places, Transfer};
+use crate::bits::lanes_of;
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of};
+use crate::registers::Row;
 use crate::wave::{Step, Stop, Wave};
 
 /// Carries out a transfer for some lanes, each at an offset in its own scratch.
 pub(super) fn access(wave: &mut Wave, transfer: &Transfer, offsets: &Row, lanes: u64) -> Step {
     let size = 4 * wave.scratch.len() / wave.lanes;
     let memory = wave.scratch.as_mut_ptr().cast::<u8>();
-    let (mut pointers, lanes) = ([ptr::null_mut(); 64], lanes & wave.all_lanes);
+    let mut pointers = [ptr::null_mut(); 64];
+    let lanes = lanes & wave.all_lanes;
     for lane in lanes_of(lanes) {
         let offset = offsets[lane] as usize;
         if offset + transfer.bytes() > size {

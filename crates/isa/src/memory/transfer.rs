@@ -1,9 +1,12 @@
 //! Moves data between vector registers and memory.
 
+use std::fmt;
+
 use super::atomic::Atomic;
+use crate::bits::lanes_of;
 use crate::decode::UNKNOWN;
 use crate::fault::FaultKind;
-use crate::registers::{Row, lanes_of};
+use crate::registers::Row;
 use crate::simd::vectorized;
 use crate::wave::{Step, Stop, Wave};
 
@@ -54,6 +57,24 @@ impl Shape {
     }
 }
 
+/// What an access does to its bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Read,
+    Write,
+    Update,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "a read",
+            Self::Write => "a write",
+            Self::Update => "an atomic update",
+        })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Transfer {
     Load { row: u16, shape: Shape },
@@ -101,12 +122,12 @@ impl Transfer {
 
     /// Such as "a write of 4 bytes".
     pub fn describe(&self) -> String {
-        let verb = match self {
-            Self::Load { .. } => "a read",
-            Self::Store { .. } => "a write",
-            Self::Atomic(_) => "an atomic update",
+        let kind = match self {
+            Self::Load { .. } => Kind::Read,
+            Self::Store { .. } => Kind::Write,
+            Self::Atomic(_) => Kind::Update,
         };
-        format!("{verb} of {} bytes", self.bytes())
+        format!("{kind} of {} bytes", self.bytes())
     }
 
     /// One word of a load or a store of several.
@@ -132,7 +153,9 @@ impl Transfer {
             _ => return,
         };
         for row in &mut wave.rows[row.into()..][..shape.bytes.div_ceil(4)] {
-            lanes_of(lanes).for_each(|lane| row[lane] = shape.loaded(row[lane], 0));
+            for lane in lanes_of(lanes) {
+                row[lane] = shape.loaded(row[lane], 0);
+            }
         }
     }
 
@@ -169,7 +192,9 @@ vectorized! {
     fn copy(copying: &Copying, wave: &mut Wave) {
         let Copying(transfer, places) = *copying;
         let (Transfer::Load { row, shape } | Transfer::Store { row, shape }) = *transfer else { return };
-        let (halves, rows, is_store) = (wave.halves(), &mut wave.rows[row.into()..], transfer.writes());
+        let halves = wave.halves();
+        let rows = &mut wave.rows[row.into()..];
+        let is_store = transfer.writes();
         // SAFETY: a `Copying` has valid places, and each arm moves `shape.bytes` bytes.
         unsafe {
             match shape.bytes {

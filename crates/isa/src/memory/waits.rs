@@ -9,9 +9,8 @@ use std::collections::BTreeMap;
 use super::take_cache_policy;
 use crate::family::Family;
 use crate::fault::FaultKind;
-use crate::kernel::{Line, index_at};
+use crate::listing::{Line, branch_target, index_at};
 use crate::registers::NULL;
-use crate::scalar::branch_target;
 use crate::syntax::{Syntax, Value, parse_integer, split_mnemonic};
 use crate::wave::{Instruction, failing};
 
@@ -69,7 +68,8 @@ pub(crate) fn add_checks(listing: &[Line], family: Family, instructions: &mut [O
 fn early_uses(effects: &[Effect]) -> BTreeMap<usize, usize> {
     let (mut found, mut arriving) = (BTreeMap::new(), BTreeMap::<usize, InFlight>::new());
     loop {
-        let (mut in_flight, mut is_settled) = (InFlight::new(), true);
+        let mut in_flight = InFlight::new();
+        let mut is_settled = true;
         for (index, effect) in effects.iter().enumerate() {
             if let Some(by_branch) = arriving.get(&index) {
                 join(&mut in_flight, by_branch);

@@ -3,22 +3,18 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::Uniform;
-use crate::decode::{Decoded, Site};
+use crate::bits::low_bits;
+use crate::decode::{Decoded, MISSING, Site};
 use crate::family::Family;
 use crate::fault::FaultKind;
-use crate::kernel::{Line, index_at};
+use crate::listing::{Line, branch_target, index_at};
 use crate::memory::{PRIVATE_APERTURE, SHARED_APERTURE};
-use crate::registers::{M0, MODE, VCC, low_bits};
+use crate::registers::{M0, MODE, VCC};
 use crate::syntax::Syntax;
 use crate::wave::{Instruction, Stop, Wave, failing, mode};
 
 /// RDNA's waits for stores. Compilers wait for all stores or for none, so the count is not looked at.
 const STORE_WAITS: [&str; 4] = ["s_waitcnt_vscnt", "s_wait_storecnt", "s_wait_storecnt_dscnt", "s_wait_idle"];
-
-/// The offset that a relative branch leads to.
-pub(crate) fn branch_target(line: &Line) -> u64 {
-    line.offset.wrapping_add_signed(4 + 4 * i64::from(line.word as i16))
-}
 
 fn target_index(site: &Site) -> Result<usize, String> {
     index_at(site.listing, branch_target(site.line)).ok_or_else(|| "it leads to no instruction".into())
@@ -120,7 +116,7 @@ pub(super) fn decode(syntax: &Syntax, site: &Site) -> Option<Decoded> {
 
 fn program_counter(syntax: &Syntax, site: &Site) -> Decoded {
     let next = site.image_address + site.line.offset + 4;
-    let register = |index: usize| syntax.operands.get(index).ok_or("an operand is missing")?.scalar();
+    let register = |index: usize| syntax.operands.get(index).ok_or(MISSING)?.scalar();
     let (link, target) = match syntax.mnemonic {
         "s_getpc_b64" => (Some(register(0)?), None),
         "s_setpc_b64" => (None, Some(Uniform::register(register(0)?, true))),
@@ -140,7 +136,9 @@ const MODE_REGISTER: u32 = 1;
 
 /// The register that `hwreg(..)` names, and the mask of its field.
 fn hardware_field(line: &Line) -> (u32, u32) {
-    let (register, first, width) = (line.word & 63, line.word >> 6 & 31, (line.word >> 11 & 31) + 1);
+    let register = line.word & 63;
+    let first = line.word >> 6 & 31;
+    let width = (line.word >> 11 & 31) + 1;
     (register, (low_bits(width) << first) as u32)
 }
 
@@ -188,8 +186,9 @@ fn index_vgprs(syntax: &Syntax, site: &Site) -> Decoded {
 
 /// Reads a field of the time, which is counted in instructions so that results repeat.
 fn clock(syntax: &Syntax, field: u64) -> Decoded {
-    let destination = syntax.operands.first().ok_or("an operand is missing")?;
-    let (first, is_double) = (destination.scalar()?, destination.count() == 2);
+    let destination = syntax.operands.first().ok_or(MISSING)?;
+    let first = destination.scalar()?;
+    let is_double = destination.count() == 2;
     Ok(Box::new(move |wave, workgroup| {
         let time = (workgroup.counters.instructions & field) >> field.trailing_zeros();
         if is_double {

@@ -6,12 +6,10 @@ use super::alu::Alu;
 use super::dpp::Dpp;
 use super::operand::{Destination, Field, Origin, Place, Rest, Source};
 use super::operation::{Implicit, Operation, Type};
-use crate::decode::{Decoded, Site};
+use crate::decode::{Decoded, MISSING, Site};
 use crate::registers::{EXEC, GATHERED, LANE_INDEX, MODE, VCC};
 use crate::scalar::Uniform;
 use crate::syntax::{Syntax, Value};
-
-const MISSING: &str = "an operand is missing";
 
 impl Operation {
     /// Completes an instruction, given the sources that operands name.
@@ -54,7 +52,9 @@ impl Alu {
         };
         let dpp = Dpp::decode(syntax, row, ty.bits().div_ceil(32) as u16, site.lanes())?;
         if dpp.is_some() {
-            self.sources[of_first].iter_mut().for_each(|source| source.origin = Origin::Rows(GATHERED));
+            for source in &mut self.sources[of_first] {
+                source.origin = Origin::Rows(GATHERED);
+            }
         }
         Ok(self.after(dpp, site))
     }

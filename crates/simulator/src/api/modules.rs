@@ -5,7 +5,7 @@ use std::slice;
 use super::{Out, Text, export};
 use crate::error::{Result, ensure, error};
 use crate::handles::Handle;
-use crate::launch::{Launch, MAX_WORKGROUP_SIZE};
+use crate::launch::Launch;
 use crate::machine::machine;
 use crate::module::{Container, KernelMetadata, Module};
 
@@ -46,7 +46,8 @@ pub unsafe fn launch(
 /// # Safety
 /// `parameters` and `extra` must be null or as `hipModuleLaunchKernel` defines them.
 unsafe fn gather(kernel: &KernelMetadata, parameters: *const *const u8, extra: *const usize) -> Result<Vec<u8>> {
-    let (name, needed) = (&kernel.name, kernel.explicit_bytes());
+    let name = &kernel.name;
+    let needed = kernel.explicit_bytes();
     let mut segment = vec![0; kernel.argument_bytes as usize];
     if !extra.is_null() {
         ensure!(parameters.is_null(), InvalidValue, "`{name}` was given both kernelParams and extra");
@@ -119,7 +120,7 @@ export! {
     fn hipFuncGetAttribute(value: Out<u32>, attribute: u32, function: Handle) {
         let function = machine()?.functions.get(function)?;
         value.set(match attribute {
-            0 => function.metadata.max_workgroup_size.min(MAX_WORKGROUP_SIZE),
+            0 => function.max_workgroup_size(),
             1 => function.kernel.static_lds_bytes(),
             3 => function.kernel.scratch_bytes(),
             4 => function.metadata.vector_registers,

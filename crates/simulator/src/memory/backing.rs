@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Result, ensure, error};
 
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// A NaN in every floating-point type of 16 bits or more, and far from any index.
 static POISON: [[u8; 2]; PAGE / 2] = [0xfff5u16.to_le_bytes(); PAGE / 2];
@@ -100,7 +100,8 @@ impl Backing {
             return Err(io::Error::other("the process has too many mappings"));
         }
         for offset in (0..size).step_by(tile) {
-            let (at, length) = (start.wrapping_add(offset), tile.min(size - offset));
+            let at = start.wrapping_add(offset);
+            let length = tile.min(size - offset);
             map(at, length, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED, file.as_raw_fd())?;
         }
         Ok(backing)
