@@ -31,7 +31,20 @@ const MAX_HOLD_UP: Duration = Duration::from_millis(200);
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 thread_local! {
-    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_JOB: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread works for a job, and so must not wait for a [`Backlog`], which may hold that very job.
+pub fn is_in_job() -> bool {
+    IS_IN_JOB.get()
+}
+
+/// Does a part of a job on a thread that is not its line's.
+pub fn in_job<T>(work: impl FnOnce() -> T) -> T {
+    let outer = IS_IN_JOB.replace(true);
+    let outcome = work();
+    IS_IN_JOB.set(outer);
+    outcome
 }
 
 /// What a job has enqueued: its results, and all its work.
@@ -142,8 +155,7 @@ impl Backlog {
     /// Waits for the jobs so far, which give back their temporaries and arguments. Tells whether there were any.
     pub fn wait(&self) -> bool {
         let latest = self.latest.lock().upgrade();
-        let Some(run) = latest.filter(|run| !IS_WORKER.get() && !run.is_awaited() && run.enqueued.poll().is_none())
-        else {
+        let Some(run) = latest.filter(|run| !is_in_job() && !run.is_awaited() && run.enqueued.poll().is_none()) else {
             return false;
         };
         // A failure is for the results to report.
@@ -211,7 +223,7 @@ impl Line {
         }
         if !state.has_thread && background::spawn("runs", self, Self::serve).is_err() {
             drop(state);
-            return self.perform(job);
+            return in_job(|| self.perform(job));
         }
         state.has_thread = true;
         state.jobs.push_back(job);
@@ -220,7 +232,7 @@ impl Line {
     }
 
     fn serve(&self) {
-        IS_WORKER.set(true);
+        IS_IN_JOB.set(true);
         let mut state = self.state.lock();
         loop {
             if state.jobs.is_empty() {

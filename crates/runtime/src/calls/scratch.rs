@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use crate::error::require;
 use crate::memory::Allocation;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, pending};
 
 /// That of every allocation.
 const ALIGNMENT: u64 = 256;
@@ -14,6 +14,8 @@ pub struct Scratch<'a> {
     device: &'a Device,
     /// The end of the queue before the run.
     begun: u64,
+    /// Whether the run is pending. A handler that returns a future may allocate on any thread.
+    is_in_job: bool,
     /// Each with the address that its handler has.
     held: Mutex<Vec<(usize, Allocation)>>,
     freed: Mutex<Vec<Allocation>>,
@@ -21,7 +23,13 @@ pub struct Scratch<'a> {
 
 impl<'a> Scratch<'a> {
     pub fn new(device: &'a Device) -> Self {
-        Self { device, begun: device.queue().end(), held: Mutex::default(), freed: Mutex::default() }
+        Self {
+            device,
+            begun: device.queue().end(),
+            is_in_job: pending::is_in_job(),
+            held: Mutex::default(),
+            freed: Mutex::default(),
+        }
     }
 
     /// Memory that lasts until the [release](Self::release) after the present call.
@@ -53,7 +61,8 @@ impl<'a> Scratch<'a> {
 
 impl handlers::Scratch for Scratch<'_> {
     fn allocate(&self, size: u64, alignment: u64) -> handlers::Result<usize> {
-        Ok(self.hold(size, alignment)?)
+        let hold = || self.hold(size, alignment);
+        Ok(if self.is_in_job { pending::in_job(hold) } else { hold() }?)
     }
 
     fn free(&self, address: usize) -> handlers::Result<()> {
