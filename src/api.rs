@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, Shared};
 use crate::error::{Result, unsupported};
-use crate::ffi::{self, Handle, Shared};
 use crate::{
     buffer, client, cross_host, custom_call, description, device, error, event, executable, execute, host_transfer,
     layout, loaded, memory, plugin, profiler, topology,
@@ -22,7 +22,7 @@ macro_rules! entry {
     };
     ($body:path, $required:expr) => {{
         unsafe extern "C" fn entry(args: *mut c_void) -> *mut PJRT_Error {
-            ffi::enter(args.cast(), $required, $body)
+            abi::enter(args.cast(), $required, $body)
         }
         slot($body, entry)
     }};

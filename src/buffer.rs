@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use executable::{Array, MemoryKind, TensorType};
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, Shared, handle};
 use crate::device::Device;
 use crate::error::{Result, invalid};
-use crate::ffi::{self, Handle, Shared, handle};
 use crate::layout::{self, Layout};
 use crate::memory::Memory;
 use crate::{event, types};
@@ -46,10 +46,10 @@ unsafe fn place(
 
 pub unsafe fn from_host(args: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Result<()> {
     let ty = types::tensor_type(args.type_, args.dims, args.num_dims)?;
-    let strides = Some(ffi::slice(args.byte_strides, args.num_byte_strides)?).filter(|strides| !strides.is_empty());
+    let strides = Some(abi::slice(args.byte_strides, args.num_byte_strides)?).filter(|strides| !strides.is_empty());
     let span = runtime::host_span(&ty, strides)?;
     let start = if args.data.is_null() { null() } else { args.data.cast::<u8>().wrapping_offset(span.start) };
-    let host = runtime::HostArray { bytes: ffi::slice(start, span.len())?, strides };
+    let host = runtime::HostArray { bytes: abi::slice(start, span.len())?, strides };
     let (device, array) = place(ty, args.device_layout, Memory::chosen(args.memory, args.device)?)?;
     args.buffer = give(runtime::Buffer::upload(device.local()?, array, host)?, device);
     args.done_with_host_buffer = event::give(runtime::Event::ready());
@@ -148,7 +148,7 @@ pub unsafe fn unpadded_dimensions(args: &mut PJRT_Buffer_UnpaddedDimensions_Args
 }
 
 pub fn dynamic_dimensions(args: &mut PJRT_Buffer_DynamicDimensionIndices_Args) -> Result<()> {
-    (args.dynamic_dim_indices, args.num_dynamic_dims) = ffi::lend(&[]);
+    (args.dynamic_dim_indices, args.num_dynamic_dims) = abi::lend(&[]);
     Ok(())
 }
 
@@ -160,9 +160,9 @@ pub unsafe fn memory_layout(args: &mut PJRT_Buffer_GetMemoryLayout_Args) -> Resu
         minor_to_major_size,
         tile_dims: [].as_ptr(),
         tile_dim_sizes: [].as_ptr(),
-        ..ffi::sized()
+        ..abi::sized()
     };
-    args.layout = PJRT_Buffer_MemoryLayout { type_: PJRT_Buffer_MemoryLayout_Type_Tiled, ..ffi::sized() };
+    args.layout = PJRT_Buffer_MemoryLayout { type_: PJRT_Buffer_MemoryLayout_Type_Tiled, ..abi::sized() };
     args.layout.__bindgen_anon_1.tiled = tiled;
     Ok(())
 }

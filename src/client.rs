@@ -5,12 +5,12 @@ use std::sync::Arc;
 use pjrt_sys::*;
 use runtime::{Cluster, Membership, Runtime};
 
+use crate::abi::{self, Handle, handle};
 use crate::compile::unless_forked;
 use crate::description::Description;
 use crate::device::Device;
 use crate::error::{Result, invalid, unsupported};
 use crate::executable::{Executable, read_program};
-use crate::ffi::{self, Handle, handle};
 use crate::loaded::LoadedExecutable;
 use crate::plugin;
 use crate::store::Store;
@@ -139,12 +139,12 @@ pub unsafe fn destroy(args: &mut PJRT_Client_Destroy_Args) -> Result<()> {
 }
 
 pub fn platform_name(args: &mut PJRT_Client_PlatformName_Args) -> Result<()> {
-    (args.platform_name, args.platform_name_size) = ffi::lend_text(plugin::PLATFORM);
+    (args.platform_name, args.platform_name_size) = abi::lend_text(plugin::PLATFORM);
     Ok(())
 }
 
 pub fn platform_version(args: &mut PJRT_Client_PlatformVersion_Args) -> Result<()> {
-    (args.platform_version, args.platform_version_size) = ffi::lend_text(&plugin::PLATFORM_VERSION);
+    (args.platform_version, args.platform_version_size) = abi::lend_text(&plugin::PLATFORM_VERSION);
     Ok(())
 }
 
@@ -157,9 +157,9 @@ pub unsafe fn process_index(args: &mut PJRT_Client_ProcessIndex_Args) -> Result<
 pub unsafe fn update_process_info(args: &mut PJRT_Client_UpdateGlobalProcessInfo_Args) -> Result<()> {
     let Some(cluster) = &Client::get(args.client)?.cluster else { return Ok(()) };
     // jaxlib aborts if this fails.
-    for info in ffi::slice(args.process_infos, args.num_process_infos).unwrap_or_default() {
+    for info in abi::slice(args.process_infos, args.num_process_infos).unwrap_or_default() {
         if info.state == PJRT_ProcessState_kError {
-            let why = ffi::text(info.error_message, info.error_message_size).unwrap_or_default();
+            let why = abi::text(info.error_message, info.error_message_size).unwrap_or_default();
             // The rest is advice on reading logs.
             cluster.report_death(info.task_id as u32, why.split(['.', '\n']).next().unwrap_or_default());
         }
@@ -173,12 +173,12 @@ pub unsafe fn topology(args: &mut PJRT_Client_TopologyDescription_Args) -> Resul
 }
 
 pub unsafe fn devices(args: &mut PJRT_Client_Devices_Args) -> Result<()> {
-    (args.devices, args.num_devices) = ffi::lend(&Client::get(args.client)?.raw_devices);
+    (args.devices, args.num_devices) = abi::lend(&Client::get(args.client)?.raw_devices);
     Ok(())
 }
 
 pub unsafe fn addressable_devices(args: &mut PJRT_Client_AddressableDevices_Args) -> Result<()> {
-    (args.addressable_devices, args.num_addressable_devices) = ffi::lend(&Client::get(args.client)?.raw_local_devices);
+    (args.addressable_devices, args.num_addressable_devices) = abi::lend(&Client::get(args.client)?.raw_local_devices);
     Ok(())
 }
 
@@ -196,7 +196,7 @@ pub unsafe fn lookup_addressable_device(args: &mut PJRT_Client_LookupAddressable
 }
 
 pub unsafe fn memories(args: &mut PJRT_Client_AddressableMemories_Args) -> Result<()> {
-    (args.addressable_memories, args.num_addressable_memories) = ffi::lend(&Client::get(args.client)?.raw_memories);
+    (args.addressable_memories, args.num_addressable_memories) = abi::lend(&Client::get(args.client)?.raw_memories);
     Ok(())
 }
 
@@ -214,7 +214,7 @@ pub unsafe fn default_assignment(args: &mut PJRT_Client_DefaultDeviceAssignment_
 
 pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
     let client = Client::get(args.client)?;
-    let options = ffi::bytes(args.compile_options, args.compile_options_size)?;
+    let options = abi::bytes(args.compile_options, args.compile_options_size)?;
     let request = pipeline::Request::decode(options)?;
     let devices =
         if request.portable { client.local_devices.clone() } else { client.assigned(&request, request.size())? };
@@ -239,17 +239,17 @@ pub unsafe fn compile(args: &mut PJRT_Client_Compile_Args) -> Result<()> {
 
 pub unsafe fn load(args: &mut PJRT_Client_Load_Args) -> Result<()> {
     let compiled = Executable::get(args.executable)?.compiled().clone();
-    let options = ffi::bytes(args.compile_options, args.compile_options_size)?;
+    let options = abi::bytes(args.compile_options, args.compile_options_size)?;
     let client = Client::get(args.client)?;
     args.loaded_executable = LoadedExecutable::new(client, compiled, options, &client.local_devices)?.into_raw();
     Ok(())
 }
 
 pub unsafe fn deserialize_and_load(args: &mut PJRT_Executable_DeserializeAndLoad_Args) -> Result<()> {
-    let bytes = ffi::bytes(args.serialized_executable, args.serialized_executable_size)?;
+    let bytes = abi::bytes(args.serialized_executable, args.serialized_executable_size)?;
     let compiled = ::executable::Executable::from_bytes(bytes)?.into();
     let options =
-        ffi::bytes(args.overridden_serialized_compile_options, args.overridden_serialized_compile_options_size)?;
+        abi::bytes(args.overridden_serialized_compile_options, args.overridden_serialized_compile_options_size)?;
     let client = Client::get(args.client)?;
     args.loaded_executable = LoadedExecutable::new(client, compiled, options, &client.local_devices)?.into_raw();
     Ok(())

@@ -3,11 +3,11 @@
 use executable::{Array, MemoryKind};
 use pjrt_sys::cross_host::{ReceiveBuffersArgs, SendBuffersArgs};
 
+use crate::abi::{self, Handle};
 use crate::buffer::{self, Buffer};
 use crate::client::Client;
 use crate::device::Device;
 use crate::error::{Result, invalid};
-use crate::ffi::{self, Handle};
 use crate::{event, types};
 
 fn device_id(id: i32) -> Result<u32> {
@@ -16,10 +16,10 @@ fn device_id(id: i32) -> Result<u32> {
 
 pub unsafe fn send(args: &mut SendBuffersArgs) -> Result<()> {
     let cluster = Client::get(args.client)?.cluster()?;
-    let buffers = ffi::slice(args.buffers, args.count)?;
-    let destinations = ffi::slice(args.destinations, args.count)?;
-    let keys = ffi::slice(args.keys, args.count)?;
-    ffi::slice(args.events, args.count)?;
+    let buffers = abi::slice(args.buffers, args.count)?;
+    let destinations = abi::slice(args.destinations, args.count)?;
+    let keys = abi::slice(args.keys, args.count)?;
+    abi::slice(args.events, args.count)?;
     let mut events = Vec::new();
     for index in 0..args.count {
         events.push(cluster.send(&Buffer::get(buffers[index])?.inner, device_id(destinations[index])?, keys[index])?);
@@ -34,12 +34,12 @@ pub unsafe fn send(args: &mut SendBuffersArgs) -> Result<()> {
 pub unsafe fn receive(args: &mut ReceiveBuffersArgs) -> Result<()> {
     let cluster = Client::get(args.client)?.cluster()?;
     let device = Device::get(args.device)?.share()?;
-    let ranks = ffi::slice(args.ranks, args.count)?;
-    let dimensions = ffi::slice(args.dimensions, args.count)?;
-    let element_types = ffi::slice(args.element_types, args.count)?;
-    let sources = ffi::slice(args.sources, args.count)?;
-    let keys = ffi::slice(args.keys, args.count)?;
-    ffi::slice(args.buffers, args.count)?;
+    let ranks = abi::slice(args.ranks, args.count)?;
+    let dimensions = abi::slice(args.dimensions, args.count)?;
+    let element_types = abi::slice(args.element_types, args.count)?;
+    let sources = abi::slice(args.sources, args.count)?;
+    let keys = abi::slice(args.keys, args.count)?;
+    abi::slice(args.buffers, args.count)?;
     let mut buffers = Vec::new();
     for index in 0..args.count {
         let array =

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use handlers::{Function, UserData};
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, handle};
 use crate::error::{Result, invalid};
-use crate::ffi::{self, Handle, handle};
 
 pub struct ExecuteContext(pub Arc<UserData>);
 handle!(ExecuteContext, PJRT_ExecuteContext);
@@ -26,18 +26,18 @@ pub unsafe fn add_user_data(args: &mut PJRT_FFI_UserData_Add_Args) -> Result<()>
 
 pub unsafe fn register_type(args: &mut PJRT_FFI_Type_Register_Args) -> Result<()> {
     let deleter = args.type_info.as_ref().and_then(|info| info.deleter);
-    args.type_id = handlers::register_type(&ffi::text(args.type_name, args.type_name_size)?, args.type_id, deleter)?;
+    args.type_id = handlers::register_type(&abi::text(args.type_name, args.type_name_size)?, args.type_id, deleter)?;
     Ok(())
 }
 
 /// Its traits only say what a handler can put up with, and none of that is done here.
 pub unsafe fn register_handler(args: &mut PJRT_FFI_Register_Handler_Args) -> Result<()> {
-    let platform = ffi::text(args.platform_name, args.platform_name_size)?;
+    let platform = abi::text(args.platform_name, args.platform_name_size)?;
     if !["rocm", "gpu"].contains(&&*platform.to_lowercase()) {
         return Err(invalid!("this plugin calls the handlers of the platform ROCM, and not those of {platform:?}"));
     }
     let function = Function::Typed([0, 0, 0, args.handler as usize]);
-    Ok(handlers::register(&ffi::text(args.target_name, args.target_name_size)?, function)?)
+    Ok(handlers::register(&abi::text(args.target_name, args.target_name_size)?, function)?)
 }
 
 pub unsafe fn register_stages(args: &mut PJRT_Gpu_Register_Custom_Call_Args) -> Result<()> {
@@ -48,5 +48,5 @@ pub unsafe fn register_stages(args: &mut PJRT_Gpu_Register_Custom_Call_Args) -> 
         (1, stages) => Function::Typed(stages),
         (other, _) => return Err(invalid!("a handler's API version is 0 or 1, and not {other}")),
     };
-    Ok(handlers::register(&ffi::text(args.function_name, args.function_name_size)?, function)?)
+    Ok(handlers::register(&abi::text(args.function_name, args.function_name_size)?, function)?)
 }

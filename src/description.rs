@@ -3,8 +3,8 @@
 use pjrt_sys::*;
 use target::DeviceTarget;
 
+use crate::abi::{self, Handle, handle};
 use crate::error::Result;
-use crate::ffi::{self, Handle, handle};
 use crate::values::{Attributes, Value};
 
 pub struct Description {
@@ -76,16 +76,16 @@ pub unsafe fn attributes(args: &mut PJRT_DeviceDescription_Attributes_Args) -> R
 }
 
 pub unsafe fn kind(args: &mut PJRT_DeviceDescription_Kind_Args) -> Result<()> {
-    (args.device_kind, args.device_kind_size) = ffi::lend_text(&Description::get(args.device_description)?.kind);
+    (args.device_kind, args.device_kind_size) = abi::lend_text(&Description::get(args.device_description)?.kind);
     Ok(())
 }
 
 pub unsafe fn debug_string(args: &mut PJRT_DeviceDescription_DebugString_Args) -> Result<()> {
-    (args.debug_string, args.debug_string_size) = ffi::lend_text(&Description::get(args.device_description)?.debug);
+    (args.debug_string, args.debug_string_size) = abi::lend_text(&Description::get(args.device_description)?.debug);
     Ok(())
 }
 
 pub unsafe fn to_string(args: &mut PJRT_DeviceDescription_ToString_Args) -> Result<()> {
-    (args.to_string, args.to_string_size) = ffi::lend_text(&Description::get(args.device_description)?.name);
+    (args.to_string, args.to_string_size) = abi::lend_text(&Description::get(args.device_description)?.name);
     Ok(())
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use executable::MemoryKind;
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, handle};
 use crate::description::Description;
 use crate::error::{Result, invalid};
-use crate::ffi::{self, Handle, handle};
 use crate::memory::Memory;
 use crate::types::MEMORY_KINDS;
 
@@ -82,7 +82,7 @@ pub unsafe fn local_hardware_id(args: &mut PJRT_Device_LocalHardwareId_Args) -> 
 }
 
 pub unsafe fn memories(args: &mut PJRT_Device_AddressableMemories_Args) -> Result<()> {
-    (args.memories, args.num_memories) = ffi::lend(&Device::get(args.device)?.raw_memories);
+    (args.memories, args.num_memories) = abi::lend(&Device::get(args.device)?.raw_memories);
     Ok(())
 }
 

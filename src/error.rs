@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use pjrt_sys::*;
 
-use crate::ffi::{self, Handle, Shared, handle};
+use crate::abi::{self, Handle, Shared, handle};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -38,7 +38,7 @@ impl Error {
 
     /// An error that the client describes.
     pub unsafe fn from_c(code: PJRT_Error_Code, message: *const c_char, size: usize) -> Self {
-        Self::new(code, ffi::text(message, size).unwrap_or_default())
+        Self::new(code, abi::text(message, size).unwrap_or_default())
     }
 
     /// Null for success.
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn free(error: *mut PJRT_Error) {
 }
 
 pub unsafe extern "C" fn read_message(error: *const PJRT_Error, message: *mut *const c_char, size: *mut usize) {
-    (*message, *size) = ffi::lend_text(Error::get(error).map_or("", |error| &error.message));
+    (*message, *size) = abi::lend_text(Error::get(error).map_or("", |error| &error.message));
 }
 
 pub unsafe extern "C" fn read_code(error: *const PJRT_Error) -> PJRT_Error_Code {

@@ -3,8 +3,8 @@
 use parking_lot::Mutex;
 use pjrt_sys::*;
 
+use crate::abi::{Handle, Shared, handle};
 use crate::error::{Error, Result, invalid};
-use crate::ffi::{Handle, Shared, handle};
 
 pub struct Event {
     inner: runtime::Event,

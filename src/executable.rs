@@ -8,9 +8,9 @@ use pjrt_sys::proto::{Message, OpSharding};
 use pjrt_sys::*;
 use target::TargetId;
 
+use crate::abi::{self, Handle, Shared, Strings, handle};
 use crate::compile::unless_forked;
 use crate::error::{Result, invalid, unsupported};
-use crate::ffi::{self, Handle, Shared, Strings, handle};
 use crate::layout::Layouts;
 use crate::types;
 use crate::values::{Attributes, Value};
@@ -151,8 +151,8 @@ impl Executable {
 
 pub unsafe fn read_program(program: *const PJRT_Program) -> Result<Source> {
     let program = program.as_ref().ok_or_else(|| invalid!("the program is null"))?;
-    let format = ffi::text(program.format, program.format_size)?;
-    Ok(Source { format, code: ffi::bytes(program.code, program.code_size)?.to_vec() })
+    let format = abi::text(program.format, program.format_size)?;
+    Ok(Source { format, code: abi::bytes(program.code, program.code_size)?.to_vec() })
 }
 
 pub unsafe fn destroy(args: &mut PJRT_Executable_Destroy_Args) -> Result<()> {
@@ -161,7 +161,7 @@ pub unsafe fn destroy(args: &mut PJRT_Executable_Destroy_Args) -> Result<()> {
 
 pub unsafe fn name(args: &mut PJRT_Executable_Name_Args) -> Result<()> {
     let name = &Executable::get(args.executable)?.compiled().signature.name;
-    (args.executable_name, args.executable_name_size) = ffi::lend_text(name);
+    (args.executable_name, args.executable_name_size) = abi::lend_text(name);
     Ok(())
 }
 
@@ -189,7 +189,7 @@ pub unsafe fn result_types(args: &mut PJRT_Executable_OutputElementTypes_Args) -
 pub unsafe fn result_dimensions(args: &mut PJRT_Executable_OutputDimensions_Args) -> Result<()> {
     let results = Executable::get(args.executable)?.results();
     args.dims = types::lend_dimensions(&results.extents).0;
-    (args.dim_sizes, args.num_outputs) = ffi::lend(&results.ranks);
+    (args.dim_sizes, args.num_outputs) = abi::lend(&results.ranks);
     Ok(())
 }
 
@@ -266,13 +266,13 @@ pub unsafe fn optimized_program(args: &mut PJRT_Executable_OptimizedProgram_Args
         program.code.copy_from_nonoverlapping(text.as_ptr().cast(), text.len());
     }
     program.code_size = text.len();
-    (program.format, program.format_size) = ffi::lend_text("mlir");
+    (program.format, program.format_size) = abi::lend_text("mlir");
     Ok(())
 }
 
 pub unsafe fn fingerprint(args: &mut PJRT_Executable_Fingerprint_Args) -> Result<()> {
     (args.executable_fingerprint, args.executable_fingerprint_size) =
-        ffi::lend_text(Executable::get(args.executable)?.fingerprint());
+        abi::lend_text(Executable::get(args.executable)?.fingerprint());
     Ok(())
 }
 
@@ -282,12 +282,12 @@ pub unsafe fn serialize(args: &mut PJRT_Executable_Serialize_Args) -> Result<()>
         args.serialized_bytes_size,
         args.serialized_executable,
         args.serialized_executable_deleter,
-    ) = ffi::give_bytes(Executable::get(args.executable)?.compiled().to_bytes());
+    ) = abi::give_bytes(Executable::get(args.executable)?.compiled().to_bytes());
     Ok(())
 }
 
 pub unsafe fn compile_options(args: &mut PJRT_Executable_GetCompileOptions_Args) -> Result<()> {
-    let (start, size, owner, deleter) = ffi::give_bytes(Executable::get(args.executable)?.compiled().options.clone());
+    let (start, size, owner, deleter) = abi::give_bytes(Executable::get(args.executable)?.compiled().options.clone());
     (args.serialized_bytes, args.serialized_bytes_size) = (start, size);
     (args.serialized_compile_options, args.serialized_compile_options_deleter) = (owner, deleter);
     Ok(())

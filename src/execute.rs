@@ -7,12 +7,12 @@ use pjrt_sys::*;
 use runtime::{RunOptions, Share};
 use smallvec::SmallVec;
 
+use crate::abi::{self, Handle};
 use crate::buffer::{self, Buffer};
 use crate::custom_call::ExecuteContext;
 use crate::device::Device;
 use crate::error::{Result, invalid, unsupported};
 use crate::event;
-use crate::ffi::{self, Handle};
 use crate::host_transfer::Callbacks;
 use crate::loaded::LoadedExecutable;
 
@@ -41,7 +41,7 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     let shares =
         devices.iter().zip(&arguments).map(|(device, arguments)| Ok(Share { device: device.local()?, arguments }));
     let shares = shares.collect::<Result<PerDevice<_>>>()?;
-    let lists = ffi::slice(
+    let lists = abi::slice(
         args.output_lists,
         if program.executable().signature.results.is_empty() { 0 } else { devices.len() },
     )?;
@@ -50,7 +50,7 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     }
 
     let options = read_options(args.options)?;
-    let kept = ffi::slice(options.non_donatable_input_indices.cast(), options.num_non_donatable_input_indices)?;
+    let kept = abi::slice(options.non_donatable_input_indices.cast(), options.num_non_donatable_input_indices)?;
     let callbacks = Callbacks::new(&options, devices.len())?;
     let user_data = options.context.cast::<ExecuteContext>().as_ref().map(|context| &context.0);
     let options = RunOptions { kept, host: Some(&callbacks), user_data };
@@ -74,7 +74,7 @@ unsafe fn arguments(args: &PJRT_LoadedExecutable_Execute_Args, share: usize) -> 
     if args.num_args == 0 {
         return Ok(&[]);
     }
-    ffi::slice(ffi::slice(args.argument_lists, args.num_devices)?[share], args.num_args)
+    abi::slice(abi::slice(args.argument_lists, args.num_devices)?[share], args.num_args)
 }
 
 /// The device that the call names or, for a program that belongs to none, the one that holds its arguments.
@@ -94,7 +94,7 @@ unsafe fn chosen_device(
 
 unsafe fn read_options(options: *const PJRT_ExecuteOptions) -> Result<PJRT_ExecuteOptions> {
     if options.is_null() {
-        return Ok(ffi::sized());
+        return Ok(abi::sized());
     }
-    Ok(ffi::read_sized(options, offset_of!(PJRT_ExecuteOptions, launch_id))?.0)
+    Ok(abi::read_sized(options, offset_of!(PJRT_ExecuteOptions, launch_id))?.0)
 }

@@ -6,9 +6,9 @@ use std::sync::mpsc;
 use parking_lot::Mutex;
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, handle};
 use crate::error::{Error, Result, invalid, make_error};
 use crate::event;
-use crate::ffi::{self, Handle, handle};
 
 /// The callbacks of one run: for each device, a list of each kind.
 pub struct Callbacks<'a> {
@@ -19,8 +19,8 @@ pub struct Callbacks<'a> {
 impl<'a> Callbacks<'a> {
     pub unsafe fn new(options: &'a PJRT_ExecuteOptions, devices: usize) -> Result<Self> {
         unsafe fn lists<'a, T>(start: *const *mut T, devices: usize, length: usize) -> Result<Vec<&'a [T]>> {
-            let starts = ffi::slice(start, if length == 0 { 0 } else { devices })?;
-            starts.iter().map(|&list| ffi::slice(list, length)).collect()
+            let starts = abi::slice(start, if length == 0 { 0 } else { devices })?;
+            starts.iter().map(|&list| abi::slice(list, length)).collect()
         }
         Ok(Self {
             sends: lists(options.send_callbacks, devices, options.num_send_ops)?,
@@ -39,7 +39,7 @@ impl runtime::HostChannels for Callbacks<'_> {
         let found =
             infos.find(|info| info.channel_id == channel).and_then(|info| Some((info.send_callback?, info.user_arg)));
         let (callback, argument) = found.ok_or_else(|| missing(channel))?;
-        let (data, size, owner, _) = ffi::give_bytes::<c_void>(bytes.to_vec());
+        let (data, size, owner, _) = abi::give_bytes::<c_void>(bytes.to_vec());
         let mut chunk =
             PJRT_Chunk { data: data.cast_mut().cast(), size, deleter: Some(free_chunk), deleter_arg: owner };
         let mut make_error: PJRT_CallbackError = Some(make_error);
@@ -68,7 +68,7 @@ impl runtime::HostChannels for Callbacks<'_> {
 }
 
 unsafe extern "C" fn free_chunk(_: *mut c_void, owner: *mut c_void) {
-    ffi::free_bytes(owner);
+    abi::free_bytes(owner);
 }
 
 struct Stream {
@@ -93,7 +93,7 @@ impl Stream {
 
 pub unsafe fn add_chunk(args: &mut PJRT_CopyToDeviceStream_AddChunk_Args) -> Result<()> {
     let chunk = *args.chunk.as_ref().ok_or_else(|| invalid!("the chunk is null"))?;
-    let added = Stream::get(args.stream)?.add(ffi::bytes(chunk.data.cast(), chunk.size)?);
+    let added = Stream::get(args.stream)?.add(abi::bytes(chunk.data.cast(), chunk.size)?);
     if let Some(deleter) = chunk.deleter {
         deleter(chunk.data, chunk.deleter_arg);
     }

@@ -3,10 +3,10 @@
 use executable::{Array, MemoryKind, TensorType};
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, handle};
 use crate::buffer::Buffer;
 use crate::error::{Result, invalid, unsupported};
 use crate::executable::Executable;
-use crate::ffi::{self, Handle, handle};
 use crate::types;
 
 pub struct Layout {
@@ -31,7 +31,7 @@ impl Layout {
     }
 
     pub fn lend(&self) -> (*const i64, usize) {
-        ffi::lend(&self.order)
+        abi::lend(&self.order)
     }
 }
 
@@ -40,13 +40,13 @@ pub unsafe fn read(layout: *const PJRT_Buffer_MemoryLayout, ty: &TensorType) -> 
     let Some(layout) = layout.as_ref() else { return Ok(None) };
     let order = if layout.type_ == PJRT_Buffer_MemoryLayout_Type_Strides {
         let strides = layout.__bindgen_anon_1.strides;
-        order_of_strides(ffi::slice(strides.byte_strides, strides.num_byte_strides)?, ty)?
+        order_of_strides(abi::slice(strides.byte_strides, strides.num_byte_strides)?, ty)?
     } else {
         let tiled = layout.__bindgen_anon_1.tiled;
         if tiled.num_tiles > 0 {
             return Err(unsupported!("layouts with tiles are not supported; give only an order of dimensions"));
         }
-        ffi::slice(tiled.minor_to_major, tiled.minor_to_major_size)?.iter().map(|&number| number as usize).collect()
+        abi::slice(tiled.minor_to_major, tiled.minor_to_major_size)?.iter().map(|&number| number as usize).collect()
     };
     if order.len() != ty.rank() || !(0..ty.rank()).all(|dimension| order.contains(&dimension)) {
         return Err(invalid!("{order:?} is not a layout of {ty}"));
@@ -93,7 +93,7 @@ pub unsafe fn serialize(args: &mut PJRT_Layouts_MemoryLayout_Serialize_Args) -> 
     let numbers = Vec::from_iter(layout.order.iter().map(i64::to_string));
     let element_size = if layout.is_packed { ":E(4)" } else { "" };
     (args.serialized_bytes, args.serialized_bytes_size, args.serialized_layout, args.serialized_layout_deleter) =
-        ffi::give_bytes(format!("{{{}{element_size}}}", numbers.join(",")).into());
+        abi::give_bytes(format!("{{{}{element_size}}}", numbers.join(",")).into());
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 //! Every `unsafe fn` here has the same contract: its pointers are what `pjrt_c_api.h` says they are.
 #![allow(unsafe_op_in_unsafe_fn, non_upper_case_globals)]
 
+mod abi;
 mod api;
 mod buffer;
 mod client;
@@ -15,7 +16,6 @@ mod error;
 mod event;
 mod executable;
 mod execute;
-mod ffi;
 mod host_transfer;
 mod layout;
 mod loaded;
@@ -49,9 +49,9 @@ pub unsafe extern "C" fn pjrt_rocm_main(
 ) -> c_int {
     let run = || {
         plugin::start_logging();
-        let arguments = ffi::slice(arguments, count.max(0) as usize)?.iter();
+        let arguments = abi::slice(arguments, count.max(0) as usize)?.iter();
         let arguments = arguments.map(|&argument| OsStr::from_bytes(CStr::from_ptr(argument).to_bytes()).to_owned());
         Ok(cli::main(arguments.collect(), &CStr::from_ptr(surroundings).to_string_lossy()))
     };
-    ffi::catch_panic(run).unwrap_or(cli::FAILURE)
+    abi::catch_panic(run).unwrap_or(cli::FAILURE)
 }

@@ -7,12 +7,12 @@ use pjrt_sys::proto::{DeviceAssignment, Message, PartitionDevices};
 use pjrt_sys::*;
 use runtime::{Placement, Program};
 
+use crate::abi::{self, Handle, handle};
 use crate::client::Client;
 use crate::compile;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::executable::Executable;
-use crate::ffi::{self, Handle, handle};
 
 pub struct LoadedExecutable {
     executable: Executable,
@@ -113,7 +113,7 @@ pub unsafe fn executable(args: &mut PJRT_LoadedExecutable_GetExecutable_Args) ->
 
 pub unsafe fn devices(args: &mut PJRT_LoadedExecutable_AddressableDevices_Args) -> Result<()> {
     (args.addressable_devices, args.num_addressable_devices) =
-        ffi::lend(&LoadedExecutable::get(args.executable)?.raw_devices);
+        abi::lend(&LoadedExecutable::get(args.executable)?.raw_devices);
     Ok(())
 }
 
@@ -126,7 +126,7 @@ pub unsafe fn logical_ids(args: &mut PJRT_LoadedExecutable_AddressableDeviceLogi
 
 pub unsafe fn assignment(args: &mut PJRT_LoadedExecutable_GetDeviceAssignment_Args) -> Result<()> {
     let (start, size, owner, deleter) =
-        ffi::give_bytes(LoadedExecutable::get(args.executable)?.assignment().encode_to_vec());
+        abi::give_bytes(LoadedExecutable::get(args.executable)?.assignment().encode_to_vec());
     (args.serialized_bytes, args.serialized_bytes_size) = (start, size);
     (args.serialized_device_assignment, args.serialized_device_assignment_deleter) = (owner, deleter);
     Ok(())
@@ -134,6 +134,6 @@ pub unsafe fn assignment(args: &mut PJRT_LoadedExecutable_GetDeviceAssignment_Ar
 
 pub unsafe fn fingerprint(args: &mut PJRT_LoadedExecutable_Fingerprint_Args) -> Result<()> {
     (args.executable_fingerprint, args.executable_fingerprint_size) =
-        ffi::lend_text(LoadedExecutable::get(args.executable)?.executable.fingerprint());
+        abi::lend_text(LoadedExecutable::get(args.executable)?.executable.fingerprint());
     Ok(())
 }

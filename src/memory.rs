@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 use executable::MemoryKind;
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, handle};
 use crate::device::Device;
 use crate::error::{Result, invalid};
-use crate::ffi::{self, Handle, handle};
 use crate::types::{MEMORY_KINDS, memory_kind_name};
 
 /// Clients read the first three fields directly.
@@ -54,7 +54,7 @@ pub unsafe fn id(args: &mut PJRT_Memory_Id_Args) -> Result<()> {
 }
 
 pub unsafe fn kind(args: &mut PJRT_Memory_Kind_Args) -> Result<()> {
-    (args.kind, args.kind_size) = ffi::lend_text(memory_kind_name(Memory::get(args.memory)?.kind));
+    (args.kind, args.kind_size) = abi::lend_text(memory_kind_name(Memory::get(args.memory)?.kind));
     Ok(())
 }
 
@@ -64,16 +64,16 @@ pub unsafe fn kind_id(args: &mut PJRT_Memory_Kind_Id_Args) -> Result<()> {
 }
 
 pub unsafe fn debug_string(args: &mut PJRT_Memory_DebugString_Args) -> Result<()> {
-    (args.debug_string, args.debug_string_size) = ffi::lend_text(&Memory::get(args.memory)?.name);
+    (args.debug_string, args.debug_string_size) = abi::lend_text(&Memory::get(args.memory)?.name);
     Ok(())
 }
 
 pub unsafe fn to_string(args: &mut PJRT_Memory_ToString_Args) -> Result<()> {
-    (args.to_string, args.to_string_size) = ffi::lend_text(&Memory::get(args.memory)?.name);
+    (args.to_string, args.to_string_size) = abi::lend_text(&Memory::get(args.memory)?.name);
     Ok(())
 }
 
 pub unsafe fn addressable_by(args: &mut PJRT_Memory_AddressableByDevices_Args) -> Result<()> {
-    (args.devices, args.num_devices) = ffi::lend(&Memory::get(args.memory)?.addressable_by);
+    (args.devices, args.num_devices) = abi::lend(&Memory::get(args.memory)?.addressable_by);
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::sync::{LazyLock, Once};
 use pjrt_sys::*;
 use tracing_subscriber::EnvFilter;
 
+use crate::abi::{Handle, Shared};
 use crate::error::{Result, invalid};
-use crate::ffi::{Handle, Shared};
 use crate::values::{Attributes, Value};
 
 pub const PLATFORM: &str = "rocm";

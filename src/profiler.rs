@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, Shared, catch_panic, handle};
 use crate::error::{self, Error, Result};
-use crate::ffi::{self, Handle, Shared, catch_panic, handle};
 
 pub static API: Shared<PLUGIN_Profiler_Api> = Shared(PLUGIN_Profiler_Api {
     // jaxlib 0.10 refuses a table that is longer than its own.
@@ -68,7 +68,7 @@ unsafe extern "C" fn stop(args: *mut PLUGIN_Profiler_Stop_Args) -> *mut PLUGIN_P
 
 unsafe extern "C" fn collect(args: *mut PLUGIN_Profiler_CollectData_Args) -> *mut PLUGIN_Profiler_Error {
     with((*args).profiler, |profiler| {
-        let (start, size) = ffi::lend(&profiler.trace);
+        let (start, size) = abi::lend(&profiler.trace);
         ((*args).buffer, (*args).buffer_size_in_bytes) = (start.cast_mut(), size);
         Ok(())
     })

@@ -7,9 +7,9 @@ use handlers::{Callback, Function};
 use pjrt_sys::PJRT_Error;
 use pjrt_sys::proto::Message;
 
+use crate::abi;
 use crate::compile::unless_forked;
 use crate::error::Error;
-use crate::ffi;
 
 /// Registers a Python function for the legacy custom calls with this name.
 #[unsafe(no_mangle)]
@@ -26,8 +26,8 @@ unsafe extern "C" fn pjrt_rocm_group_shardings(
     partitions: u32,
     answer: unsafe extern "C" fn(i64, *const u8, usize),
 ) -> *mut PJRT_Error {
-    Error::to_c(ffi::catch_panic(|| {
-        let source = Source { format: "mlir".into(), code: ffi::bytes(code, length)?.to_vec() };
+    Error::to_c(abi::catch_panic(|| {
+        let source = Source { format: "mlir".into(), code: abi::bytes(code, length)?.to_vec() };
         for (group, tiling) in unless_forked(|| pipeline::group_tilings(&source, partitions))? {
             let proto = crate::executable::sharding(Some(&tiling)).encode_to_vec();
             answer(group, proto.as_ptr(), proto.len());

@@ -6,8 +6,8 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use pjrt_sys::*;
 
+use crate::abi::{self, Handle, Shared};
 use crate::error::{Error, make_error};
-use crate::ffi::{self, Handle, Shared};
 
 /// How long closing waits for calls that are under way. None is longer, unless the store has stopped.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ unsafe fn call_back<A>(
 }
 
 unsafe fn take_value(start: *mut c_char, size: usize, deleter: Option<unsafe extern "C" fn(*mut c_char)>) -> Vec<u8> {
-    let value = ffi::bytes(start, size).unwrap_or_default().to_vec();
+    let value = abi::bytes(start, size).unwrap_or_default().to_vec();
     if let Some(deleter) = deleter {
         deleter(start);
     }
@@ -65,8 +65,8 @@ impl runtime::Store for Store {
         // SAFETY: the callback is live, and so is all that the arguments point to.
         let stored = self.call(&[PJRT_Error_Code_ALREADY_EXISTS], |client, callback_error| unsafe {
             let mut args =
-                PJRT_KeyValuePutCallback_Args { callback_error, user_arg: client.kv_put_user_arg, ..ffi::sized() };
-            (args.key, args.key_size) = ffi::lend_text(key);
+                PJRT_KeyValuePutCallback_Args { callback_error, user_arg: client.kv_put_user_arg, ..abi::sized() };
+            (args.key, args.key_size) = abi::lend_text(key);
             (args.value, args.value_size) = (value.as_ptr().cast(), value.len());
             call_back(client.kv_put_callback, &mut args)
         });
@@ -76,13 +76,13 @@ impl runtime::Store for Store {
     fn get(&self, key: &str, wait: Duration) -> runtime::Result<Option<Vec<u8>>> {
         /// For a frontend that can only wait: long enough for its answer to arrive.
         const SHORTEST_WAIT: Duration = Duration::from_millis(100);
-        let (key, key_size) = ffi::lend_text(key);
+        let (key, key_size) = abi::lend_text(key);
         // SAFETY: as in `put`.
         self.call(&[PJRT_Error_Code_NOT_FOUND, PJRT_Error_Code_DEADLINE_EXCEEDED], |client, callback_error| unsafe {
             if wait.is_zero() && client.kv_try_get_callback.is_some() {
                 let user_arg = client.kv_try_get_user_arg;
                 let mut args =
-                    PJRT_KeyValueTryGetCallback_Args { key, key_size, callback_error, user_arg, ..ffi::sized() };
+                    PJRT_KeyValueTryGetCallback_Args { key, key_size, callback_error, user_arg, ..abi::sized() };
                 call_back(client.kv_try_get_callback, &mut args)?;
                 return Ok(take_value(args.value, args.value_size, args.value_deleter_callback));
             }
@@ -94,7 +94,7 @@ impl runtime::Store for Store {
                 timeout_in_ms,
                 callback_error,
                 user_arg,
-                ..ffi::sized()
+                ..abi::sized()
             };
             call_back(client.kv_get_callback, &mut args)?;
             Ok(take_value(args.value, args.value_size, args.value_deleter_callback))

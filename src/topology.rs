@@ -6,11 +6,11 @@ use executable::MemoryKind;
 use pjrt_sys::*;
 use target::DeviceTarget;
 
+use crate::abi::{self, Handle, handle};
 use crate::compile::unless_forked;
 use crate::description::{Description, Site};
 use crate::error::{Result, invalid};
 use crate::executable::{Executable, read_program};
-use crate::ffi::{self, Handle, handle};
 use crate::values::{Attributes, Options, Value};
 use crate::{client, plugin};
 
@@ -121,7 +121,7 @@ fn to_text(devices: &[Description]) -> String {
 }
 
 pub unsafe fn create(args: &mut PJRT_TopologyDescription_Create_Args) -> Result<()> {
-    let name = ffi::text(args.topology_name, args.topology_name_size)?;
+    let name = abi::text(args.topology_name, args.topology_name_size)?;
     let options = Options::read(args.create_options, args.num_options)?;
     let topology = match (options.text("target_config"), options.text("topology")) {
         (Some(config), shape) => Topology::from_config(config, shape)?,
@@ -138,17 +138,17 @@ pub unsafe fn destroy(args: &mut PJRT_TopologyDescription_Destroy_Args) -> Resul
 }
 
 pub fn platform_name(args: &mut PJRT_TopologyDescription_PlatformName_Args) -> Result<()> {
-    (args.platform_name, args.platform_name_size) = ffi::lend_text(plugin::PLATFORM);
+    (args.platform_name, args.platform_name_size) = abi::lend_text(plugin::PLATFORM);
     Ok(())
 }
 
 pub fn platform_version(args: &mut PJRT_TopologyDescription_PlatformVersion_Args) -> Result<()> {
-    (args.platform_version, args.platform_version_size) = ffi::lend_text(&plugin::PLATFORM_VERSION);
+    (args.platform_version, args.platform_version_size) = abi::lend_text(&plugin::PLATFORM_VERSION);
     Ok(())
 }
 
 pub unsafe fn descriptions(args: &mut PJRT_TopologyDescription_GetDeviceDescriptions_Args) -> Result<()> {
-    (args.descriptions, args.num_descriptions) = ffi::lend(&Topology::get(args.topology)?.raw_devices);
+    (args.descriptions, args.num_descriptions) = abi::lend(&Topology::get(args.topology)?.raw_devices);
     Ok(())
 }
 
@@ -159,18 +159,18 @@ pub unsafe fn attributes(args: &mut PJRT_TopologyDescription_Attributes_Args) ->
 
 pub fn memory_kind_ids(args: &mut PJRT_TopologyDescription_GetMemorySpaceKindIds_Args) -> Result<()> {
     static IDS: [c_int; 2] = [MemoryKind::Device as c_int, MemoryKind::PinnedHost as c_int];
-    (args.memory_space_kind_ids, args.num_memory_space_kind_ids) = ffi::lend(&IDS);
+    (args.memory_space_kind_ids, args.num_memory_space_kind_ids) = abi::lend(&IDS);
     Ok(())
 }
 
 pub unsafe fn serialize(args: &mut PJRT_TopologyDescription_Serialize_Args) -> Result<()> {
     (args.serialized_bytes, args.serialized_bytes_size, args.serialized_topology, args.serialized_topology_deleter) =
-        ffi::give_bytes(to_text(&Topology::get(args.topology)?.devices).into());
+        abi::give_bytes(to_text(&Topology::get(args.topology)?.devices).into());
     Ok(())
 }
 
 pub unsafe fn deserialize(args: &mut PJRT_TopologyDescription_Deserialize_Args) -> Result<()> {
-    let topology = Topology::from_text(&ffi::text(args.serialized_topology, args.serialized_topology_size)?);
+    let topology = Topology::from_text(&abi::text(args.serialized_topology, args.serialized_topology_size)?);
     args.topology = topology.ok_or_else(|| invalid!("this is not a topology that pjrt-rocm serialized"))?.into_raw();
     Ok(())
 }
@@ -181,7 +181,7 @@ pub unsafe fn fingerprint(args: &mut PJRT_TopologyDescription_Fingerprint_Args) 
 }
 
 pub unsafe fn compile(args: &mut PJRT_Compile_Args) -> Result<()> {
-    let options = ffi::bytes(args.compile_options, args.compile_options_size)?;
+    let options = abi::bytes(args.compile_options, args.compile_options_size)?;
     let compiled = Topology::get(args.topology)?.compile(args.program, options)?;
     args.executable = Executable::new(compiled.into(), None)?.into_raw();
     Ok(())

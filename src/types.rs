@@ -3,8 +3,8 @@
 use executable::{DType, MemoryKind, TensorType};
 use pjrt_sys::*;
 
+use crate::abi;
 use crate::error::{Result, invalid, unsupported};
-use crate::ffi;
 
 const ELEMENT_TYPES: [(PJRT_Buffer_Type, DType); 31] = [
     (PJRT_Buffer_Type_F32, DType::F32),
@@ -49,7 +49,7 @@ pub fn element_type(dtype: DType) -> PJRT_Buffer_Type {
 pub unsafe fn tensor_type(element: PJRT_Buffer_Type, dims: *const i64, rank: usize) -> Result<TensorType> {
     let row = ELEMENT_TYPES.iter().find(|row| row.0 == element);
     let dtype = row.ok_or_else(|| unsupported!("PJRT's element type {element} is not supported"))?.1;
-    let dims = ffi::slice(dims, rank)?;
+    let dims = abi::slice(dims, rank)?;
     let bytes = dims.iter().try_fold(dtype.bytes() as i64, |bytes, &extent| bytes.checked_mul(extent.max(1)));
     if bytes.is_none() || dims.iter().any(|&extent| extent < 0) {
         return Err(invalid!("no array has the dimensions {dims:?}"));

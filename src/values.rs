@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use pjrt_sys::*;
 
+use crate::abi;
 use crate::error::{Result, invalid};
-use crate::ffi;
 
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -29,23 +29,23 @@ impl Attributes {
     }
 
     pub fn lend(&self) -> (*const PJRT_NamedValue, usize) {
-        ffi::lend(&self.raw)
+        abi::lend(&self.raw)
     }
 }
 
 fn named_value(name: &'static str, value: &Value) -> PJRT_NamedValue {
     // SAFETY: every field may be zero.
-    let mut raw = PJRT_NamedValue { value_size: 1, ..unsafe { ffi::sized() } };
-    (raw.name, raw.name_size) = ffi::lend_text(name);
+    let mut raw = PJRT_NamedValue { value_size: 1, ..unsafe { abi::sized() } };
+    (raw.name, raw.name_size) = abi::lend_text(name);
     let union = &mut raw.__bindgen_anon_1;
     match value {
         Value::Text(text) => {
             raw.type_ = PJRT_NamedValue_kString;
-            (union.string_value, raw.value_size) = ffi::lend_text(text);
+            (union.string_value, raw.value_size) = abi::lend_text(text);
         }
         Value::Integers(list) => {
             raw.type_ = PJRT_NamedValue_kInt64List;
-            (union.int64_array_value, raw.value_size) = ffi::lend(list);
+            (union.int64_array_value, raw.value_size) = abi::lend(list);
         }
         Value::Integer(integer) => (raw.type_, union.int64_value) = (PJRT_NamedValue_kInt64, *integer),
         Value::Float(float) => (raw.type_, union.float_value) = (PJRT_NamedValue_kFloat, *float),
@@ -60,21 +60,21 @@ pub struct Options(BTreeMap<String, String>);
 impl Options {
     pub unsafe fn read(start: *const PJRT_NamedValue, count: usize) -> Result<Self> {
         let read_one = |raw: &PJRT_NamedValue| {
-            let (name, union) = (ffi::text(raw.name, raw.name_size)?, raw.__bindgen_anon_1);
+            let (name, union) = (abi::text(raw.name, raw.name_size)?, raw.__bindgen_anon_1);
             let value = match raw.type_ {
-                PJRT_NamedValue_kString => ffi::text(union.string_value, raw.value_size)?,
+                PJRT_NamedValue_kString => abi::text(union.string_value, raw.value_size)?,
                 PJRT_NamedValue_kInt64 => union.int64_value.to_string(),
                 PJRT_NamedValue_kFloat => union.float_value.to_string(),
                 PJRT_NamedValue_kBool => union.bool_value.to_string(),
                 PJRT_NamedValue_kInt64List => {
-                    let list = ffi::slice(union.int64_array_value, raw.value_size)?;
+                    let list = abi::slice(union.int64_array_value, raw.value_size)?;
                     list.iter().map(i64::to_string).collect::<Vec<_>>().join(",")
                 }
                 other => return Err(invalid!("the option `{name}` has the unknown type {other}")),
             };
             Ok((name, value))
         };
-        ffi::slice(start, count)?.iter().map(read_one).collect::<Result<_>>().map(Self)
+        abi::slice(start, count)?.iter().map(read_one).collect::<Result<_>>().map(Self)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

@@ -2,12 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod bundle;
+mod elf;
 mod format;
 mod program;
 mod schedule;
 mod text;
 mod validate;
 
+pub use elf::is_whole_elf;
 pub use format::{FORMAT_VERSION, is_executable};
 pub use ir::{
     Attribute, Attributes, CallConfig, Callee, DType, Exchange, MAX_DEVICES, MemoryKind, SEED_CHANNEL, TensorType,
@@ -15,7 +17,7 @@ pub use ir::{
 };
 pub use program::*;
 pub use schedule::*;
-pub use validate::{MAX_NESTING, is_whole_elf};
+pub use validate::MAX_NESTING;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

@@ -12,14 +12,11 @@
 
 use std::collections::HashSet;
 
-use object::LittleEndian;
-use object::elf::FileHeader64;
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use target::TargetId;
 
 use crate::{
     ALIGNMENT, Array, Base, Error, Exchange, ExchangeKernels, Executable, MAX_PEERS, MemoryKind, Schedule, Signature,
-    Slice, Step, Variant,
+    Slice, Step, Variant, is_whole_elf,
 };
 
 /// How deeply loops and branches may nest: as deeply as in any program that is read, and in the loops that its ops become.
@@ -124,22 +121,6 @@ fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
     }
     let aliased = signature.results.iter().filter_map(|result| result.alias).collect();
     Steps { signature, schedule, aliased }.check(&schedule.steps, None, 0, &mut HashSet::new())
-}
-
-/// Whether all that the headers point to lies within the image, whose length HIP is never told.
-pub fn is_whole_elf(image: &[u8]) -> bool {
-    read_elf(image).is_some()
-}
-
-fn read_elf(image: &[u8]) -> Option<()> {
-    let header = FileHeader64::<LittleEndian>::parse(image).ok()?;
-    for segment in header.program_headers(LittleEndian, image).ok()? {
-        segment.data(LittleEndian, image).ok()?;
-    }
-    for section in header.section_headers(LittleEndian, image).ok()? {
-        section.data(LittleEndian, image).ok()?;
-    }
-    Some(())
 }
 
 struct Steps<'a> {

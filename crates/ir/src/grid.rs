@@ -1,6 +1,6 @@
 //! A kernel that the user wrote: a grid of programs, each of which reads and writes arrays through [`Access`]es.
 
-use crate::{Graph, Op, Region, TensorType};
+use crate::{Region, TensorType};
 
 /// The most programs of a grid, whose numbers are `I32`s.
 pub const MAX_PROGRAMS: u64 = i32::MAX as u64;
@@ -14,8 +14,8 @@ pub struct Grid {
     pub updated: usize,
     /// Arrays of which each program has its own, and which hold nothing at first.
     pub scratch: Vec<TensorType>,
-    /// Takes the program's number, and gives nothing. It is not among [`Op::regions`], since the passes over a program
-    /// have no business in it.
+    /// Takes the program's number, and gives nothing. It is not among [`Op::regions`](crate::Op::regions), since the passes
+    /// over a program have no business in it.
     pub body: Region,
     /// The waves of a workgroup and the most stages of a pipelined loop, if the user has chosen them.
     pub waves: Option<u32>,
@@ -68,15 +68,5 @@ impl Grid {
     /// The types of its memories, from those of its node.
     pub fn memories(&self, operands: &[TensorType], results: &[TensorType]) -> Vec<TensorType> {
         [results, &operands[self.updated..], &self.scratch].concat()
-    }
-}
-
-impl Graph {
-    /// Visits each node of this graph and of the graphs within it, with the graph that it belongs to.
-    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Graph, &'a crate::Node)) {
-        for (_, node) in self.nodes() {
-            visit(self, node);
-            Op::regions(&node.op).into_iter().for_each(|region| region.walk(visit));
-        }
     }
 }

@@ -7,6 +7,7 @@
 mod attention;
 mod builder;
 mod call;
+mod exchange;
 mod float;
 mod graph;
 mod grid;
@@ -29,6 +30,7 @@ mod types;
 pub use attention::{Attention, AttentionKind};
 pub use builder::*;
 pub use call::*;
+pub use exchange::Exchange;
 pub use float::*;
 pub use graph::*;
 pub use grid::*;

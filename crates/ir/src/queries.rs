@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    Attention, BinaryOp, Collective, CollectiveKind, DType, Dims, Graph, IndexedDims, Literal, Manual, Number, Op,
-    Region, Shape, Spmd, TensorType, Value,
+    Attention, BinaryOp, Collective, CollectiveKind, DType, Dims, Graph, IndexedDims, Literal, Manual, Node, Number,
+    Op, Region, Shape, Spmd, TensorType, Value,
 };
 
 /// The dimensions below `rank` that are not among `dims`, ascending.
@@ -147,6 +147,16 @@ impl Op {
 }
 
 impl Graph {
+    /// Visits each node of this graph and of the graphs within it, with the graph that it belongs to.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Graph, &'a Node)) {
+        for (_, node) in self.nodes() {
+            visit(self, node);
+            for region in node.op.regions() {
+                region.walk(visit);
+            }
+        }
+    }
+
     /// The constant that `value` is, if it is one.
     pub fn literal(&self, value: Value) -> Option<&Literal> {
         match &self.def(value).op {

@@ -6,7 +6,9 @@ use executable::{Executable, Source, Variant};
 use target::DeviceTarget;
 
 use crate::dump::Dump;
-use crate::{Error, Request, Result, describe, on_big_stack, prepare, table};
+use crate::stages::prepare;
+use crate::targets::describe;
+use crate::{Error, Request, Result, on_big_stack, table};
 
 const RIVALS: usize = 12;
 /// A rival must take less than this share of the time of the estimate's choice. A smaller gain may be noise.

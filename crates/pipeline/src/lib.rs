@@ -8,14 +8,16 @@ mod cost;
 mod dump;
 mod error;
 mod request;
+mod stages;
 mod table;
+mod targets;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use executable::{Executable, MemoryLimit, Signature, Source, Tiling, Variant};
-use target::{DeviceTarget, Target, TargetId};
+use executable::{Executable, MemoryLimit, Source, Tiling, Variant};
+use target::DeviceTarget;
 
 pub use autotune::autotune;
 pub use cost::Cost;
@@ -23,7 +25,10 @@ use dump::Dump;
 pub use dump::is_text_output;
 pub use error::{Error, Result};
 pub use request::{Request, autotunes_by_environment, deterministic_by_environment, is_on};
+use stages::{build, generate, lower, prepare, read};
 pub use table::fingerprint as tuning_fingerprint;
+use targets::describe;
+pub use targets::{differ, distinct, parse_targets};
 
 /// The readers and passes recurse, and a caller's thread may have little stack. Only what is touched is committed.
 const STACK_BYTES: usize = 512 << 20;
@@ -125,15 +130,6 @@ fn quietly<T>(work: impl FnOnce() -> T) -> T {
     tracing::dispatcher::with_default(&tracing::Dispatch::none(), work)
 }
 
-/// Reads a list such as `gfx906,gfx90a:xnack-`, in which every processor must be one that the compiler knows.
-pub fn parse_targets(list: &str) -> Result<Vec<DeviceTarget>> {
-    let parse = |text: &str| {
-        let device = text.trim().parse::<TargetId>()?.into();
-        describe(&device).map(|_| device)
-    };
-    list.split(',').map(parse).collect()
-}
-
 /// Runs `work` where it can recurse deeply and fold constants by IEEE's rules, and turns a panic into an error.
 fn on_big_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
@@ -145,103 +141,12 @@ fn on_big_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     })
 }
 
-/// Whether a mesh of these GPUs is mixed.
-pub fn differ(targets: &[DeviceTarget]) -> bool {
-    targets.iter().any(|target| target.id != targets[0].id)
-}
-
 fn is_for_mixed_mesh(executable: &Executable) -> bool {
     executable.signature.devices() > 1 && executable.variants.len() > 1
-}
-
-fn read(source: &Source) -> Result<ir::Module> {
-    let module = import::import(&source.format, &source.code)?;
-    Ok(if module.name.is_empty() { ir::Module { name: "main".into(), ..module } } else { module })
-}
-
-fn describe(device: &DeviceTarget) -> Result<Target> {
-    device.describe().ok_or_else(|| Error::UnknownTarget(device.id.processor.clone()))
 }
 
 /// What an executable was compiled from.
 fn original(executable: &Executable) -> Result<(&Source, compiler::Options)> {
     let options = Request::decode(&executable.options)?.compiler_options(is_for_mixed_mesh(executable))?;
     Ok((executable.source.as_ref().ok_or(Error::NoSource)?, options))
-}
-
-/// One GPU for each target ID. The code is shared, so it is planned for the one with the fewest compute units.
-pub fn distinct(targets: &[DeviceTarget]) -> Vec<&DeviceTarget> {
-    let mut found: Vec<&DeviceTarget> = Vec::new();
-    for device in targets {
-        match found.iter_mut().find(|known| known.id == device.id) {
-            Some(known) if device.compute_units < known.compute_units => *known = device,
-            Some(_) => {}
-            None => found.push(device),
-        }
-    }
-    found
-}
-
-/// The stages that all targets share.
-fn prepare(source: &Source, options: &compiler::Options, dump: &mut Dump) -> Result<compiler::Program> {
-    let start = Instant::now();
-    let module = read(source)?;
-    dump.add_name(&module.name);
-    dump.write("imported.ir", || module.to_string())?;
-    let program = compiler::Program::new(module, options)?;
-    dump.write("simplified.ir", || program.graph().to_string())?;
-    tracing::debug!(name = program.signature().name, elapsed = ?start.elapsed(), "imported and simplified");
-    Ok(program)
-}
-
-fn lower(program: &compiler::Program, device: &DeviceTarget, dump: &Dump) -> Result<compiler::Lowered> {
-    let id = &device.id;
-    let target = &describe(device)?;
-    let plan = program.plan(target)?;
-    dump.write(&format!("{id}.fusions"), || plan.to_string())?;
-    let lowered = program.lower(&plan, target)?;
-    if let Some(other) = (!lowered.fits).then(|| program.without_float_atomics()).flatten() {
-        return lower(&other, device, dump);
-    }
-    dump.write(&format!("{id}.schedule"), || lowered.schedule.to_string())?;
-    dump.write(&format!("{id}.kernels"), || lowered.kernel_text())?;
-    dump.write(&format!("{id}.ll"), || lowered.kernels.join("\n"))?;
-    if request::verifies_by_environment() {
-        lowered.verify()?;
-    }
-    Ok(lowered)
-}
-
-fn build(source: &Source, targets: &[DeviceTarget], options: &compiler::Options) -> Result<(Signature, Vec<Variant>)> {
-    let mut dump = Dump::by_environment(source)?;
-    let program = prepare(source, options, &mut dump)?;
-    let mut variants = Vec::new();
-    for device in distinct(targets) {
-        table::warn_if_foreign(&options.tuning, &compiler::gpu_key(&describe(device)?));
-        let start = Instant::now();
-        variants.push(generate(&program, device, lower(&program, device, &dump)?, start, &dump)?);
-    }
-    Ok((program.signature().clone(), variants))
-}
-
-/// Generates the code of a program whose lowering began at `start`.
-fn generate(
-    program: &compiler::Program,
-    device: &DeviceTarget,
-    lowered: compiler::Lowered,
-    start: Instant,
-    dump: &Dump,
-) -> Result<Variant> {
-    let compiler::Lowered { schedule, kernels, .. } = lowered;
-    let name = &program.signature().name;
-    let target = device.id.to_string();
-    let lowering = start.elapsed();
-    let mut code_object = Vec::new();
-    if !kernels.is_empty() {
-        code_object = llvm::build(&kernels, &target)?;
-        dump.write(&format!("{target}.hsaco"), || &code_object)?;
-        dump.write(&format!("{target}.s"), || llvm::assembly(&code_object).unwrap_or_else(|why| why.to_string()))?;
-    }
-    tracing::info!(name, target, kernels = kernels.len(), ?lowering, llvm = ?start.elapsed() - lowering, "compiled");
-    Ok(Variant { target, code_object, schedule })
 }

@@ -16,6 +16,7 @@ mod device;
 mod error;
 mod event;
 mod fence;
+mod loaded;
 mod memory;
 mod pending;
 mod platform;

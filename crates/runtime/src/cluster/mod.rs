@@ -5,6 +5,7 @@
 //! which each run is a [`Session`].
 
 mod coordinator;
+mod device_put;
 mod link;
 mod placement;
 mod rccl;

@@ -174,3 +174,12 @@ impl<'a> Session<'a> {
         self.link.check()
     }
 }
+
+/// Tells the other processes, in place of a session, why this one cannot take part.
+pub(super) fn excuse(link: &Arc<Link>, why: &Error) {
+    let intent = Intent { identity: None, text: why.to_string() };
+    if let Ok(mut session) = Session::open(link, link.ids(), "a program", &intent) {
+        // The caller has the better error.
+        let _ = session.conclude(Ok(()));
+    }
+}

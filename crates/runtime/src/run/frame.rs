@@ -11,9 +11,9 @@ use super::arguments::Arguments;
 use crate::contents::{Filled, Storage};
 use crate::error::Bytes;
 use crate::fence::Fence;
+use crate::loaded::Loaded;
 use crate::memory::Allocation;
 use crate::profiler::Route;
-use crate::program::Loaded;
 use crate::{Device, Error, Program, Result};
 
 pub struct Frame {

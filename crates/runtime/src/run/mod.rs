@@ -25,7 +25,7 @@ use crate::cluster::{Placement, Session};
 use crate::contents::Contents;
 use crate::error::require;
 use crate::fence::Fence;
-use crate::program::Pace;
+use crate::loaded::Pace;
 use crate::transfer::PeerCopier;
 use crate::watcher::Urgency;
 use crate::{Buffer, Device, Error, Event, Program, Result};

@@ -77,7 +77,7 @@ pub trait Handle: Sized {
 
 macro_rules! handle {
     ($ours:ty, $raw:ident) => {
-        impl $crate::ffi::Handle for $ours {
+        impl $crate::abi::Handle for $ours {
             type Raw = pjrt_sys::$raw;
             const NAME: &'static str = stringify!($raw);
         }
