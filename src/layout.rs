@@ -1,6 +1,6 @@
 //! Layouts, which here are only orders of dimensions and the size of 4-bit elements, and the extension that reports them.
 
-use executable::{Array, MemoryKind, TensorType};
+use executable::{Array, MemoryKind, TensorType, is_permutation};
 use pjrt_sys::*;
 
 use crate::abi::{self, Handle, handle};
@@ -48,7 +48,7 @@ pub unsafe fn read(layout: *const PJRT_Buffer_MemoryLayout, ty: &TensorType) -> 
         }
         abi::slice(tiled.minor_to_major, tiled.minor_to_major_size)?.iter().map(|&number| number as usize).collect()
     };
-    if order.len() != ty.rank() || !(0..ty.rank()).all(|dimension| order.contains(&dimension)) {
+    if !is_permutation(&order, ty.rank()) {
         return Err(invalid!("{order:?} is not a layout of {ty}"));
     }
     Ok((!order.iter().rev().is_sorted()).then_some(order))

@@ -32,7 +32,7 @@ impl Topology {
         Self { raw_devices: devices.iter().map(Description::as_raw).collect(), devices, attributes }
     }
 
-    pub fn of(runtime: &runtime::Runtime) -> Self {
+    fn of(runtime: &runtime::Runtime) -> Self {
         Self::new(runtime.devices().iter().map(Description::of).collect())
     }
 
@@ -92,7 +92,7 @@ impl Topology {
     }
 
     /// Compiles for the devices that the options name. If they name none, the result runs on any of these.
-    pub unsafe fn compile(&self, program: *const PJRT_Program, options: &[u8]) -> Result<::executable::Executable> {
+    unsafe fn compile(&self, program: *const PJRT_Program, options: &[u8]) -> Result<::executable::Executable> {
         let request = pipeline::Request::decode(options)?;
         let targets = match &request.devices {
             Some(ids) => ids.iter().map(|&id| self.target_of(id)).collect::<Result<_>>()?,

@@ -13,7 +13,7 @@ pub use elf::is_whole_elf;
 pub use format::{FORMAT_VERSION, is_executable};
 pub use ir::{
     Attribute, Attributes, CallConfig, Callee, DType, Exchange, MAX_DEVICES, MemoryKind, SEED_CHANNEL, TensorType,
-    Tiling,
+    Tiling, is_permutation,
 };
 pub use program::*;
 pub use schedule::*;

@@ -43,6 +43,11 @@ impl Builder {
         self.graph.add_parameter(ty)
     }
 
+    /// Adds a parameter for each of those of `graph`.
+    pub fn copy_parameters(&mut self, graph: &Graph) -> Values {
+        graph.parameters().iter().map(|&parameter| self.parameter(graph.ty(parameter).clone())).collect()
+    }
+
     /// Adds a node, or finds its twin. `types` may be left out where the rule of `op` determines them.
     pub fn try_node(&mut self, op: Op, operands: &[Value], types: Option<&[TensorType]>) -> Result<Values, Error> {
         let operand_types: SmallVec<[_; 4]> = operands.iter().map(|&operand| self.graph.ty(operand)).collect();
@@ -104,7 +109,7 @@ impl Builder {
         if node.location.name.is_some() || node.location.source.is_some() {
             self.location = node.location.clone();
         }
-        let types: crate::Types = node.results.iter().map(|&result| from.ty(result).clone()).collect();
+        let types = from.types(&node.results);
         self.emit_many(node.op.clone(), operands, &types)
     }
 

@@ -3,7 +3,7 @@
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
-use crate::{DType, Location, Op, TensorType};
+use crate::{DType, Location, Op, TensorType, Types};
 
 /// An array that a node computes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -86,6 +86,10 @@ impl Graph {
 
     pub fn ty(&self, value: Value) -> &TensorType {
         &self.values[value].ty
+    }
+
+    pub fn types(&self, values: &[Value]) -> Types {
+        values.iter().map(|&value| self.ty(value).clone()).collect()
     }
 
     pub fn dtype(&self, value: Value) -> DType {

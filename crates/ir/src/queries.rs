@@ -1,5 +1,6 @@
 //! Questions that passes ask of types, operations and regions.
 
+use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
@@ -15,6 +16,11 @@ pub fn other_dims(rank: usize, dims: &[usize]) -> Dims {
 /// The extents of some dimensions of a shape.
 pub fn extents(shape: &[u64], dims: &[usize]) -> Shape {
     dims.iter().map(|&dim| shape[dim]).collect()
+}
+
+/// Whether `dims` has each dimension below `rank` once.
+pub fn is_permutation(dims: &[usize], rank: usize) -> bool {
+    dims.len() == rank && (0..rank).all(|dim| dims.contains(&dim))
 }
 
 /// The permutation that undoes this one.
@@ -124,7 +130,7 @@ impl Op {
         use Op::*;
         matches!(self, Parameter(_) | While { .. } | Case { .. } | Barrier | AfterAll | Send { .. } | Receive { .. })
             || matches!(self, CustomCall(_))
-            || matches!(self, Spmd(op) if matches!(**op, crate::Spmd::Manual(_)))
+            || matches!(self.spmd(), Some(crate::Spmd::Manual(_)))
     }
 
     /// Whether two nodes of this operation on the same operands may become one.
@@ -155,6 +161,20 @@ impl Graph {
                 region.walk(visit);
             }
         }
+    }
+
+    /// Whether any operation of this graph, or of the graphs within it, passes the test.
+    pub fn any_op(&self, test: &impl Fn(&Op) -> bool) -> bool {
+        self.nodes().any(|(_, node)| test(&node.op) || node.op.regions().iter().any(|region| region.any_op(test)))
+    }
+
+    /// How often each value is an operand or a result of the graph.
+    pub fn reader_counts(&self) -> SecondaryMap<Value, u32> {
+        let mut counts = SecondaryMap::new();
+        for &value in self.nodes().flat_map(|(_, node)| &node.operands).chain(&self.results) {
+            counts[value] += 1;
+        }
+        counts
     }
 
     /// The constant that `value` is, if it is one.

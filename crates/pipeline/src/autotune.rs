@@ -8,7 +8,7 @@ use target::DeviceTarget;
 use crate::dump::Dump;
 use crate::stages::prepare;
 use crate::targets::describe;
-use crate::{Error, Request, Result, on_big_stack, table};
+use crate::{Error, Request, Result, on_big_stack, quietly, table};
 
 const RIVALS: usize = 12;
 /// A rival must take less than this share of the time of the estimate's choice. A smaller gain may be noise.
@@ -23,9 +23,7 @@ pub fn autotune(source: &Source, device: &DeviceTarget, is_mixed: bool, request:
     let target = &describe(device)?;
     on_big_stack(|| {
         // The compile that follows logs all that there is to say of the program.
-        let plan = tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
-            Ok::<_, Error>(prepare(source, &options, &mut Dump::Off)?.plan(target)?)
-        })?;
+        let plan = quietly(|| Ok::<_, Error>(prepare(source, &options, &mut Dump::Off)?.plan(target)?))?;
         for trial in compiler::trials(&plan, target) {
             let trial = trial?;
             let times = match time(build(&trial, device)?) {

@@ -13,7 +13,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-use ir::{Graph, MAX_DEVICES, Module, Op, Tiling};
+use ir::{MAX_DEVICES, Module, Tiling};
 pub use partition::group_tilings;
 pub use simplify::simplify;
 
@@ -64,10 +64,10 @@ pub struct Tilings {
     pub results: Vec<Option<Tiling>>,
 }
 
-/// The simplified program of one device, with that device's shapes and no [`Op::Spmd`].
+/// The simplified program of one device, with that device's shapes and no [`ir::Op::Spmd`].
 pub fn prepare(module: Module, devices: &Devices) -> Result<(Module, Tilings)> {
     let (mut module, tilings) = distribute(module, devices)?;
-    if has_spmd(&module.main) {
+    if module.main.any_op(&|op| op.spmd().is_some()) {
         module.main = collectives::expand(&module.main, devices)?;
     }
     module.main = simplify(&module.main)?;
@@ -97,10 +97,4 @@ fn distribute(mut module: Module, devices: &Devices) -> Result<(Module, Tilings)
         module.main = collectives::agree(&simplify(&module.main)?, &tilings.results, devices)?;
     }
     Ok((module, tilings))
-}
-
-fn has_spmd(graph: &Graph) -> bool {
-    graph
-        .nodes()
-        .any(|(_, node)| matches!(node.op, Op::Spmd(_)) || node.op.regions().into_iter().any(|each| has_spmd(each)))
 }

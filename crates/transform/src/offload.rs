@@ -32,8 +32,7 @@ pub(crate) fn place(module: &Module) -> Result<Option<Graph>> {
 }
 
 fn has_transfers(graph: &Graph) -> bool {
-    let has = |op: &Op| matches!(op, Op::Transfer(_)) || op.regions().into_iter().any(|region| has_transfers(region));
-    graph.nodes().any(|(_, node)| has(&node.op))
+    graph.any_op(&|op| matches!(op, Op::Transfer(_)))
 }
 
 /// A graph in that form, and which of its results are resident.
@@ -49,7 +48,7 @@ type Memo = FxHashMap<(*const Graph, Vec<bool>), Placed>;
 impl Placed {
     fn new(graph: &Graph, resident: &[bool], memo: &mut Memo) -> Result<Self> {
         let mut b = Builder::new();
-        let parameters: Values = graph.parameters().iter().map(|&old| b.parameter(graph.ty(old).clone())).collect();
+        let parameters = b.copy_parameters(graph);
         let resident = parameters.iter().zip(resident).filter(|pair| *pair.1).map(|pair| *pair.0).collect();
         let mut placer = Placer { graph, memo, resident, views: FxHashSet::default() };
         let mut failure = None;

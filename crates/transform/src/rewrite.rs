@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ir::{Builder, Graph, Op, TensorType, Types, Value, Values};
+use ir::{Builder, Graph, Op, TensorType, Value, Values};
 
 use crate::Result;
 
@@ -14,7 +14,7 @@ pub(crate) fn rewrite(graph: &Graph, rule: &mut Rule) -> Result<Graph> {
     let mut b = Builder::new();
     let mut copies = Vec::new();
     for (_, node) in graph.nodes() {
-        let types: Types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+        let types = graph.types(&node.results);
         if let Op::Parameter(_) = node.op {
             copies.push(b.parameter(types[0].clone()));
             continue;

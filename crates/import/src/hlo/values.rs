@@ -32,7 +32,7 @@ impl Literal {
     /// A tensor, or an array of all those within a tuple.
     pub fn attribute(&self) -> Result<Attribute> {
         let shape = self.shape.as_ref().ok_or_else(|| invalid!("a literal has no shape"))?;
-        if shape.element_type == TUPLE {
+        if shape.is_tuple() {
             let parts = self.tuple.iter().map(Literal::attribute).collect::<Result<Vec<_>>>()?;
             let flat = parts.iter().flat_map(|part| part.as_array().unwrap_or(std::slice::from_ref(part)));
             return Ok(Attribute::Array(flat.cloned().collect()));
@@ -46,11 +46,8 @@ impl Literal {
             return Attribute::tensor(&Type::Array(ty), bytes);
         }
         // The elements are stored in the order of the layout.
-        ensure!(order.len() == ty.rank() && ir::other_dims(ty.rank(), &order).is_empty(), "a literal has a bad layout");
-        let stored = ir::Literal {
-            ty: ty.with_shape(&order.iter().map(|&dim| ty.shape[dim]).collect::<Vec<_>>()),
-            bytes: bytes.into(),
-        };
+        ensure!(ir::is_permutation(&order, ty.rank()), "a literal has a bad layout");
+        let stored = ir::Literal { ty: ty.with_shape(&ir::extents(&ty.shape, &order)), bytes: bytes.into() };
         let transpose = Op::Transpose { permutation: ir::inverse_permutation(&order) };
         let ordered =
             ir::evaluate(&transpose, &[&stored], std::slice::from_ref(&ty)).and_then(|mut results| results.pop());

@@ -9,7 +9,7 @@ use crate::syntax::{Attributes, SCATTER_DIMS};
 impl<'a> Lowering<'a> {
     pub(super) fn map(&mut self, site: &Site<'a>) -> Result<Values> {
         let region = self.closed(&site.regions::<1>()?[0])?;
-        let scalars = self.types_of(&site.operands).into_iter().map(|ty| ty.with_shape(&[]));
+        let scalars = self.builder.types(&site.operands).into_iter().map(|ty| ty.with_shape(&[]));
         let takes = region.parameters().iter().map(|&parameter| region.ty(parameter).clone());
         ensure!(takes.eq(scalars), "the region must take a scalar of each input");
         let results = self.builder.map(&region, &site.operands);

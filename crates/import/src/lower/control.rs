@@ -20,7 +20,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn repeat(&mut self, site: &Site<'a>) -> Result<Values> {
         let captured = captures(&site.op.regions);
         let [condition, body] = site.regions()?;
-        let carries = self.types_of(&site.operands);
+        let carries = self.builder.types(&site.operands);
         let condition = self.nested(&carries, &captured, |this, carries| this.inline(condition, carries))?;
         let body = self.nested(&carries, &captured, |this, carries| this.inline(body, carries))?;
         let operands = [&site.operands[..], &self.arrays(&captured)].concat();

@@ -4,7 +4,6 @@ use ir::{Builder, DType, Direction, Graph, Linalg, Op, Spmd, UnaryOp, Value, Val
 
 use super::{Lowering, Site, hip_calls, lapack, linalg, movement, one, placement};
 use crate::error::{Result, ensure};
-use crate::syntax::Attribute;
 
 impl<'a> Lowering<'a> {
     pub(super) fn custom_call(&mut self, site: &Site<'a>) -> Result<Values> {
@@ -49,7 +48,7 @@ impl<'a> Lowering<'a> {
         let config = site.backend_config()?;
         let (shape, inputs) = (&site.ty()?.shape, &site.operands[..site.operands.len() / 2]);
         let dim = config.dim("reduction_dim", shape.len())?;
-        let comparator = site.attributes.get("called_computations").map_or(Ok(&[][..]), Attribute::as_array)?;
+        let comparator = site.attributes.array("called_computations")?;
         ensure!(comparator.len() == 1 && !inputs.is_empty(), "it takes inputs and a comparator");
         let less = self.function_region(comparator[0].as_text()?)?;
 

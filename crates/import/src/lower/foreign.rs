@@ -33,7 +33,7 @@ impl Callees {
         if let Some(advice) = advice_for_reserved(target) {
             return Err(refusal(target, advice));
         }
-        let config = site.op.annotation("mhlo.backend_config").or(site.attributes.get("backend_config"));
+        let config = site.stated_config();
         let config = match (config, site.attributes.int_or("api_version", ORIGINAL_API)?) {
             (Some(Attribute::Dictionary(attributes)), _) => CallConfig::Typed(self.dictionary(attributes, 0)?),
             (_, TYPED_FFI) => {
@@ -89,15 +89,15 @@ impl Lowering<'_> {
     /// The call takes and gives its arrays as they lie in memory, so it stands between transposes.
     pub(super) fn foreign_call(&mut self, site: &Site) -> Result<Values> {
         let callee = self.callees.of(site)?;
-        if !list(site, "called_computations")?.is_empty() {
+        if !site.attributes.array("called_computations")?.is_empty() {
             return Err(refusal(&callee.target, "a handler cannot be given computations"));
         }
-        let operand_types = self.types_of(&site.operands);
+        let operand_types = self.builder.types(&site.operands);
         if let Some(ty) = operand_types.iter().chain(&site.types).find(|ty| matches!(ty.dtype.bits(), 2 | 6)) {
             return Err(unsupported!("a custom call on {}", ty.dtype));
         }
-        let operand_orders = orders(list(site, "operand_layouts")?, &operand_types)?;
-        let result_orders = orders(list(site, "result_layouts")?, &site.types)?;
+        let operand_orders = orders(site.attributes.array("operand_layouts")?, &operand_types)?;
+        let result_orders = orders(site.attributes.array("result_layouts")?, &site.types)?;
         let call = CustomCall {
             callee,
             has_side_effect: site.attributes.flag("has_side_effect")?,
@@ -123,7 +123,7 @@ impl Lowering<'_> {
         let operands = types(&site.op.operands);
         let results = types(&site.op.results);
         let mut aliases = vec![None; site.types.len()];
-        for alias in list(site, "output_operand_aliases")? {
+        for alias in site.attributes.array("output_operand_aliases")? {
             let alias = alias.as_dictionary()?;
             let operand_path = [vec![alias.int("operand_index")?], alias.list("operand_tuple_indices")?].concat();
             // Several results count as one tuple.
@@ -137,10 +137,6 @@ impl Lowering<'_> {
         }
         Ok(aliases)
     }
-}
-
-fn list<'a>(site: &Site<'a>, name: &str) -> Result<&'a [Attribute]> {
-    site.attributes.get(name).map_or(Ok(&[]), Attribute::as_array)
 }
 
 /// The number of the array that a path through tuples leads to.
@@ -165,10 +161,7 @@ fn orders(layouts: &[Attribute], types: &[TensorType]) -> Result<Vec<Dims>> {
         }
         let layout = layout.as_ints()?;
         let order: Dims = layout.iter().rev().map(|&dim| dim as usize).collect();
-        ensure!(
-            order.len() == ty.rank() && ir::other_dims(ty.rank(), &order).is_empty(),
-            "{layout:?} is no layout of {ty}"
-        );
+        ensure!(ir::is_permutation(&order, ty.rank()), "{layout:?} is no layout of {ty}");
         Ok(order)
     };
     layouts.iter().zip(types).map(order).collect()

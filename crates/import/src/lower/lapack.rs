@@ -1,6 +1,6 @@
 //! The routines of linear algebra that have LAPACK's conventions, and no operation in StableHLO.
 
-use ir::{Builder, DType, Linalg, Op, SingularVectors, TensorType, Value};
+use ir::{Builder, DType, Linalg, Op, SingularVectors, Value};
 
 use super::Site;
 use super::linalg::{adjoint, eigenpairs, hermitian, positions, rows};
@@ -37,7 +37,7 @@ pub(super) fn pivots_to_permutation(b: &mut Builder, site: &Site) -> Result<Valu
         shape.split_last().zip(given.split_last()).ok_or_else(|| invalid!("it takes and gives vectors"))?;
     ensure!(batch == own_batch && steps <= size && b.dtype(pivots) == DType::I32, "the pivots do not match the result");
     let operands = [b.scalar(DType::I32, 0), b.iota(DType::I32, &shape, batch.len()), pivots];
-    let types: Vec<TensorType> = operands.iter().map(|&operand| b.ty(operand).clone()).collect();
+    let types = b.types(&operands);
     if steps == 0 {
         return Ok(operands[1]);
     }

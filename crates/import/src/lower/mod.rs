@@ -34,7 +34,7 @@ use self::foreign::Callees;
 use self::symbols::Symbols;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::limits;
-use crate::syntax::{Attributes, Id, Operation, Program, Region, location};
+use crate::syntax::{Attribute, Attributes, Id, Operation, Program, Region, location};
 
 pub(crate) fn lower(mut program: Program) -> Result<Module> {
     program.module.regions.iter_mut().for_each(gspmd::outline);
@@ -96,10 +96,14 @@ impl<'a> Site<'a> {
         self.types.first().ok_or_else(|| invalid!("it gives a result"))
     }
 
+    /// The configuration of a custom call, in any form.
+    fn stated_config(&self) -> Option<&'a Attribute> {
+        self.op.annotation("mhlo.backend_config").or(self.attributes.get("backend_config"))
+    }
+
     /// The configuration of a custom call, where that is a dictionary.
     fn backend_config(&self) -> Result<&'a Attributes> {
-        let config = self.op.annotation("mhlo.backend_config").or(self.attributes.get("backend_config"));
-        config.ok_or_else(|| invalid!("its configuration is missing"))?.as_dictionary()
+        self.stated_config().ok_or_else(|| invalid!("its configuration is missing"))?.as_dictionary()
     }
 
     fn regions<const N: usize>(&self) -> Result<&'a [Region; N]> {
@@ -122,15 +126,11 @@ impl<'a> Lowering<'a> {
         ids.iter().flat_map(|&id| &self.values[id]).copied().collect()
     }
 
-    fn types_of(&self, arrays: &[Value]) -> Vec<TensorType> {
-        arrays.iter().map(|&array| self.builder.ty(array).clone()).collect()
-    }
-
     /// Makes `ids`, whose flattened types are `types`, stand for `arrays`.
     fn bind(&mut self, ids: &[Id], types: &[TensorType], mut arrays: &[Value]) -> Result<()> {
         if !arrays.iter().map(|&array| self.builder.ty(array)).eq(types) {
             let list = |types: &[TensorType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-            return Err(invalid!("expected ({}), and found ({})", list(types), list(&self.types_of(arrays))));
+            return Err(invalid!("expected ({}), and found ({})", list(types), list(&self.builder.types(arrays))));
         }
         for &id in ids {
             let (own, rest) = arrays.split_at(self.program.types[id].arrays());

@@ -4,7 +4,6 @@ use ir::{Access, AccessKind, AtomicOp, Grid, Op, Values};
 
 use super::{Lowering, Site};
 use crate::error::{Result, ensure, invalid};
-use crate::syntax::Attribute;
 
 const MAX_WAVES: u32 = 32;
 
@@ -12,10 +11,10 @@ impl<'a> Lowering<'a> {
     /// Its function takes the program's number, and then arrays that only say of which types the scratch is.
     pub(super) fn pallas_call(&mut self, site: &Site<'a>) -> Result<Values> {
         let config = site.backend_config()?;
-        let called = site.attributes.get("called_computations").map_or(Ok(&[][..]), Attribute::as_array)?;
+        let called = site.attributes.array("called_computations")?;
         let [function] = called else { return Err(invalid!("it takes one function")) };
         let function = self.function_region(function.as_text()?)?;
-        let types = Vec::from_iter(function.parameters().iter().map(|&each| function.ty(each).clone()));
+        let types = function.types(function.parameters());
         ensure!(!types.is_empty(), "its function takes a program's number");
         let body = self.builder.region(&types[..1], |b, number| {
             let unused = types[1..].iter().map(|ty| b.splat(ty.dtype, &ty.shape, 0));
@@ -28,7 +27,7 @@ impl<'a> Lowering<'a> {
         ensure!(waves.is_none_or(is_possible), "`num_warps` must be a power of two, up to {MAX_WAVES}");
         let (programs, updated) = (config.int("programs")?, config.int("updated")?);
         let grid = Grid { programs, updated, scratch: types[1..].into(), body, waves, stages };
-        Ok(self.builder.try_node(Op::Grid(grid.into()), &site.operands, Some(&site.types))?)
+        self.emit(Op::Grid(grid.into()), site)
     }
 
     pub(super) fn pallas_access(&mut self, site: &Site<'a>) -> Result<Values> {
@@ -49,6 +48,6 @@ impl<'a> Lowering<'a> {
             }),
         };
         let access = Access { memory: config.int("memory")?, kind };
-        Ok(self.builder.try_node(Op::Access(access), &site.operands, Some(&site.types))?)
+        self.emit(Op::Access(access), site)
     }
 }

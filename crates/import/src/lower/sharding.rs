@@ -182,7 +182,7 @@ impl<'a> Lowering<'a> {
         let axes =
             axes.or_else(|| self.symbols.meshes().find_map(|mesh| DeviceMesh::new(mesh).ok()?.axes(&names).ok()));
         let axes = axes.ok_or_else(|| invalid!("no mesh has the manual axes"))?;
-        let inputs = self.named_shardings(inputs, &self.types_of(&site.operands))?;
+        let inputs = self.named_shardings(inputs, &self.builder.types(&site.operands))?;
         let outputs = self.named_shardings(outputs, &site.types)?;
         let [region] = site.regions()?;
         ensure!(captures(&site.op.regions).is_empty(), "its region must not read values from outside");

@@ -4,7 +4,7 @@ use ir::{Builder, Dims, Donation, MemoryKind, Placement, TensorType, Values};
 
 use super::Lowering;
 use crate::error::{Result, ensure, invalid, unsupported};
-use crate::syntax::{Attribute, Attributes, Id, Operation};
+use crate::syntax::{Attributes, Id, Operation};
 
 impl<'a> Lowering<'a> {
     pub(super) fn entry(&mut self, function: &'a Operation) -> Result<()> {
@@ -39,7 +39,7 @@ impl<'a> Lowering<'a> {
 
 /// The attributes of each parameter or each result, and empty ones after the last.
 pub(super) fn attributes_of(function: &Operation, list: &str) -> Result<impl Iterator<Item = Attributes> + use<>> {
-    let stated = function.attributes.get(list).map_or(Ok(&[][..]), Attribute::as_array)?;
+    let stated = function.attributes.array(list)?;
     let stated: Vec<_> = stated.iter().map(|each| each.as_dictionary().cloned()).collect::<Result<_>>()?;
     Ok(stated.into_iter().chain(std::iter::repeat(Attributes::default())))
 }
@@ -74,7 +74,7 @@ fn layout(attributes: &Attributes, ty: &TensorType) -> Result<Option<Dims>> {
     }
     let dims = order.split(',').map(str::trim).filter(|dim| !dim.is_empty()).map(str::parse);
     let dims: Dims = dims.collect::<Result<_, _>>().map_err(|_| malformed())?;
-    if dims.len() != ty.rank() || !ir::other_dims(ty.rank(), &dims).is_empty() {
+    if !ir::is_permutation(&dims, ty.rank()) {
         return Err(malformed());
     }
     Ok(Some(dims).filter(|dims| !dims.iter().rev().is_sorted()))

@@ -249,6 +249,11 @@ impl Attributes {
     }
 
     /// Empty where absent.
+    pub fn array(&self, name: &str) -> Result<&[Attribute]> {
+        self.get(name).map_or(Ok(&[]), Attribute::as_array)
+    }
+
+    /// Empty where absent.
     pub fn list<T: TryFrom<i64>>(&self, name: &str) -> Result<Vec<T>> {
         let values = self.get(name).map_or(Ok(Vec::new()), Attribute::as_ints)?;
         values.into_iter().map(|value| narrow(name, value)).collect()

@@ -110,7 +110,6 @@ impl Parser<'_> {
 
 /// StableHLO's own spelling of meshes, for the groups of collectives.
 fn mesh_attribute(kind: &str, fields: &Attributes) -> Result<Attribute> {
-    let list = |name| fields.get(name).map_or(Ok(&[][..]), Attribute::as_array);
     Ok(match kind {
         "sub_axis_info" => Attribute::ints([fields.int("pre_size")?, fields.int("size")?]),
         "axis_ref" => {
@@ -119,19 +118,19 @@ fn mesh_attribute(kind: &str, fields: &Attributes) -> Result<Attribute> {
         }
         "mesh_axis" => Attribute::Dictionary(fields.clone()),
         "mesh" => {
-            limits::RANK.check(list("axes")?.len())?;
+            limits::RANK.check(fields.array("axes")?.len())?;
             let axis = |axis: &Attribute| {
                 axis.as_dictionary().and_then(|axis| Ok((axis.text("name")?.into(), axis.int("size")?)))
             };
             Attribute::Mesh(
                 Mesh {
-                    axes: list("axes")?.iter().map(axis).collect::<Result<_>>()?,
+                    axes: fields.array("axes")?.iter().map(axis).collect::<Result<_>>()?,
                     devices: fields.list("device_ids")?,
                 }
                 .into(),
             )
         }
-        _ => Attribute::MeshGroups((fields.require("mesh")?.clone(), Attribute::axes(list("axes")?)?).into()),
+        _ => Attribute::MeshGroups((fields.require("mesh")?.clone(), Attribute::axes(fields.array("axes")?)?).into()),
     })
 }
 

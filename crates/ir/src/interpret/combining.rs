@@ -4,7 +4,8 @@ use super::elementwise::{binary, total};
 use super::movement::{undilate, window_of};
 use super::{Interpreter, at, flatten, generate, positions};
 use crate::{
-    BinaryOp, Convolution, DType, Dims, DotDims, Graph, IndexedDims, Literal, Shape, TensorType, WindowDim, other_dims,
+    BinaryOp, Convolution, DType, Dims, DotDims, Graph, IndexedDims, Literal, Shape, TensorType, WindowDim, extents,
+    other_dims,
 };
 
 type Tuple = Vec<u128>;
@@ -27,10 +28,6 @@ fn assemble(parts: &[(&[usize], &[u64])]) -> Shape {
     let mut position = Shape::from_elem(0, parts.iter().map(|part| part.0.len()).sum());
     parts.iter().flat_map(|part| part.0.iter().zip(part.1)).for_each(|(&dim, &coordinate)| position[dim] = coordinate);
     position
-}
-
-fn pick(values: &[u64], dims: &[usize]) -> Shape {
-    dims.iter().map(|&dim| values[dim]).collect()
 }
 
 /// The flat positions of each line of an array along `dim`.
@@ -72,7 +69,7 @@ impl Interpreter {
         let kept = other_dims(inputs[0].ty.rank(), dims);
         let mut sums = vec![tuple_at(initial, &[]); types[0].elements() as usize];
         for position in positions(&inputs[0].ty.shape) {
-            let sum = &mut sums[flatten(&types[0].shape, &pick(&position, &kept)) as usize];
+            let sum = &mut sums[flatten(&types[0].shape, &extents(&position, &kept)) as usize];
             *sum = self.combine(combine, sum, &tuple_at(inputs, &position))?;
         }
         Some(arrays(types, &sums))
@@ -210,7 +207,7 @@ pub(super) fn dot(dims: &DotDims, lhs: &Literal, rhs: &Literal, ty: &TensorType)
     generate(ty, |position| {
         let (batch, free) = position.split_at(dims.lhs_batch.len());
         let (row, column) = free.split_at(lhs_free.len());
-        let pairs = positions(&pick(&lhs.ty.shape, &dims.lhs_contracting)).map(|k| {
+        let pairs = positions(&extents(&lhs.ty.shape, &dims.lhs_contracting)).map(|k| {
             let a = assemble(&[(&dims.lhs_batch, batch), (&lhs_free, row), (&dims.lhs_contracting, &k)]);
             let b = assemble(&[(&dims.rhs_batch, batch), (&rhs_free, column), (&dims.rhs_contracting, &k)]);
             (at(lhs, &a), at(rhs, &b))
@@ -221,13 +218,13 @@ pub(super) fn dot(dims: &DotDims, lhs: &Literal, rhs: &Literal, ty: &TensorType)
 
 pub(super) fn convolution(dims: &Convolution, input: &Literal, kernel: &Literal, ty: &TensorType) -> Option<Literal> {
     let (filters, features) = (kernel.ty.shape[dims.kernel.outer], kernel.ty.shape[dims.kernel.feature]);
-    let image = pick(&input.ty.shape, &dims.input.spatial);
+    let image = extents(&input.ty.shape, &dims.input.spatial);
     generate(ty, |position| {
         let filter = position[dims.output.feature];
         let group = |groups: u64| filter / (filters / groups);
         let batch = group(dims.batch_groups) * ty.shape[dims.output.outer] + position[dims.output.outer];
         let mut pairs = Vec::new();
-        for (offset, source) in taps(&dims.window, &image, &pick(position, &dims.output.spatial)) {
+        for (offset, source) in taps(&dims.window, &image, &extents(position, &dims.output.spatial)) {
             let Some(source) = source else { continue };
             for feature in 0..features {
                 let (a, b) = (&dims.input, &dims.kernel);

@@ -11,7 +11,7 @@ mod movement;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Graph, Literal, Number, Op, Shape, TensorType, Types, Value};
+use crate::{Graph, Literal, Number, Op, Shape, TensorType, Value};
 
 /// How many nodes one call may evaluate, so that an endless loop ends.
 const STEP_LIMIT: u64 = 1 << 24;
@@ -38,7 +38,7 @@ impl Interpreter {
                 Op::Parameter(number) => vec![arguments.get(number)?.clone()],
                 _ => {
                     let operands: Vec<_> = node.operands.iter().map(|operand| &values[operand]).collect();
-                    let types: Types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+                    let types = graph.types(&node.results);
                     self.node(&node.op, &operands, &types)?
                 }
             };

@@ -1,7 +1,7 @@
 //! The rule of a custom call.
 
 use super::{Signature, Verdict, require};
-use crate::{BufferView, CustomCall, DType, other_dims};
+use crate::{BufferView, CustomCall, DType, is_permutation};
 
 impl Signature<'_> {
     pub(super) fn custom_call(&self, call: &CustomCall) -> Verdict {
@@ -13,8 +13,7 @@ impl Signature<'_> {
         let mut batch = None;
         for (view, array) in call.buffers.iter().zip(&arrays) {
             if let BufferView::Transposed(dims) = view {
-                let is_layout = dims.len() == array.rank() && other_dims(array.rank(), dims).is_empty();
-                require!(is_layout, "{dims:?} is no layout of {array}");
+                require!(is_permutation(dims, array.rank()), "{dims:?} is no layout of {array}");
             }
             if array.dtype != DType::Token {
                 let buffer = view.buffer_type(array);

@@ -85,7 +85,7 @@ pub fn verify(graph: &Graph) -> Result<(), Error> {
             return Err(Error { op: node.op.name(), operands: String::new(), location: node.location.clone(), reason });
         }
         let operands: Vec<_> = node.operands.iter().map(|&operand| graph.ty(operand)).collect();
-        let stated: Types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+        let stated = graph.types(&node.results);
         result_types(&node.op, &operands, Some(&stated), &node.location)?;
         node.op.regions().into_iter().try_for_each(|region| verify(region))?;
     }

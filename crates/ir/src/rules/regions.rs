@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::movement::{check_indexed_dims, fits_within, indexed_shape};
 use super::{MAX_ELEMENTS, Signature, Types, Verdict, check_dims, extents, list, owned, require, spans_little};
-use crate::{Attention, DType, Graph, IndexedDims, Region, TensorType, Value, WindowDim, other_dims};
+use crate::{Attention, DType, Graph, IndexedDims, Region, TensorType, WindowDim, other_dims};
 
 impl Signature<'_> {
     pub(super) fn reduce(&self, dims: &[usize], combine: &Graph) -> Verdict {
@@ -111,7 +111,7 @@ impl Signature<'_> {
         let (index, arguments) = self.operands.split_first().ok_or("it takes an index")?;
         require!(**index == TensorType::scalar(DType::I32), "the index must be an i32 scalar");
         let first = branches.first().ok_or("it needs a branch")?;
-        let (arguments, results) = (owned(arguments), types_of(first, &first.results));
+        let (arguments, results) = (owned(arguments), first.types(&first.results));
         branches.iter().try_for_each(|branch| check_region(branch, &arguments, &results))?;
         Ok(results)
     }
@@ -124,12 +124,8 @@ fn element_types(arrays: &[&TensorType]) -> Verdict<Types> {
     Ok(arrays.iter().map(|array| array.with_shape(&[])).collect())
 }
 
-fn types_of(graph: &Graph, values: &[Value]) -> Types {
-    values.iter().map(|&value| graph.ty(value).clone()).collect()
-}
-
 pub(super) fn check_region(region: &Graph, parameters: &[TensorType], results: &[TensorType]) -> Verdict<()> {
-    let (takes, gives) = (types_of(region, region.parameters()), types_of(region, &region.results));
+    let (takes, gives) = (region.types(region.parameters()), region.types(&region.results));
     require!(*takes == *parameters, "a region takes ({}), not ({})", list(&takes), list(parameters));
     require!(*gives == *results, "a region gives ({}), not ({})", list(&gives), list(results));
     Ok(())

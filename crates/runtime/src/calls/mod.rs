@@ -13,6 +13,9 @@ use handlers::{Site, Stage};
 pub use self::run::CallRun;
 use crate::{Device, Result};
 
+/// The stages that come before each run, in their order.
+const EARLY_STAGES: [Stage; 2] = [Stage::Prepare, Stage::Initialize];
+
 /// The handlers' instances of one program, which all its devices and variants share. Equal calls are told apart by their
 /// order.
 #[derive(Default)]
@@ -42,7 +45,7 @@ enum Target {
 /// The calls of a schedule, on one device.
 pub struct Calls {
     targets: Vec<Target>,
-    /// Those with a stage that comes before each run, each with its number and its buffers.
+    /// Those with an early stage, each with its number and its buffers.
     staged: Vec<(u32, Vec<Slice>)>,
 }
 
@@ -60,7 +63,10 @@ impl Calls {
                 }
             });
         }
-        let is_staged = |call: u32| matches!(&targets[call as usize], Target::Handler(site) if site.has(Stage::Prepare) || site.has(Stage::Initialize));
+        let is_staged = |call: u32| match &targets[call as usize] {
+            Target::Handler(site) => EARLY_STAGES.iter().any(|&stage| site.has(stage)),
+            Target::Triton(_) => false,
+        };
         let staged = schedule.all_steps().filter_map(|step| match step {
             Step::Call { call, arguments, .. } if is_staged(*call) => Some((*call, arguments.clone())),
             _ => None,

@@ -4,8 +4,8 @@ use executable::Slice;
 use handlers::{Run, RunState, Site, Stage, UserData};
 use hip::Address;
 
-use super::Target;
 use super::scratch::Scratch;
+use super::{EARLY_STAGES, Target};
 use crate::Result;
 use crate::profiler::{self, Activity};
 use crate::run::Frame;
@@ -25,7 +25,7 @@ impl<'a> CallRun<'a> {
         let calls = &frame.loaded.calls;
         let states = calls.targets.iter().map(|_| RunState::default()).collect();
         let run = Self { frame, id, user_data, states, scratch: Scratch::new(frame.device()) };
-        for stage in [Stage::Prepare, Stage::Initialize] {
+        for stage in EARLY_STAGES {
             for (call, arguments) in &calls.staged {
                 match &calls.targets[*call as usize] {
                     Target::Handler(site) if site.has(stage) => run.invoke(site, stage, *call, arguments)?,

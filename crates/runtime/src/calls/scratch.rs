@@ -4,11 +4,8 @@ use executable::MemoryKind;
 use parking_lot::Mutex;
 
 use crate::error::require;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, GRANULE};
 use crate::{Device, Error, Result, pending};
-
-/// That of every allocation.
-const ALIGNMENT: u64 = 256;
 
 pub struct Scratch<'a> {
     device: &'a Device,
@@ -51,7 +48,7 @@ impl<'a> Scratch<'a> {
     fn hold(&self, size: u64, alignment: u64) -> Result<usize> {
         let alignment = alignment.max(1);
         require!(alignment.is_power_of_two(), "{alignment} is no alignment for scratch memory");
-        let padded = size.max(1).saturating_add(alignment.saturating_sub(ALIGNMENT));
+        let padded = size.max(1).saturating_add(alignment.saturating_sub(GRANULE));
         let allocation = self.device.allocate(MemoryKind::Device, padded)?;
         let address = allocation.address().raw().next_multiple_of(alignment as usize);
         self.held.lock().push((address, allocation));

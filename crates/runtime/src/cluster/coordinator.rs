@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{name_processes, settings};
-use crate::{Error, Result};
+use crate::{Error, Result, background};
 
 /// A long wait for a key is made of waits of this length, between which the news is read.
 const SLICE: Duration = Duration::from_secs(1);
@@ -93,11 +93,10 @@ impl Coordinator {
         let store = Arc::clone(&self.store);
         let is_stuck = Arc::clone(&self.is_stuck);
         let (sender, answer) = mpsc::channel();
-        let started = std::thread::Builder::new().name("rocm-store".into()).spawn(move || {
+        background::start("store", move || {
             let _ = sender.send(work(&*store, &key));
             is_stuck.store(false, Ordering::Relaxed);
-        });
-        started.map_err(|why| Error::Internal(format!("a thread could not be started: {why}")))?;
+        })?;
         match answer.recv_timeout(wait.saturating_add(self.timeout.max(SLICE))) {
             Ok(outcome) => outcome.map_err(|why| unreachable(&why.to_string())),
             Err(_) => {

@@ -15,7 +15,7 @@ use crate::memory::Staging;
 use crate::profiler::Route;
 use crate::queue::StreamKind;
 use crate::watcher::Urgency;
-use crate::{Device, Error, Result};
+use crate::{Device, Result, background};
 
 /// How often UCX gets a turn while no run gives it one.
 const IDLE_INTERVAL: Duration = Duration::from_millis(5);
@@ -36,8 +36,7 @@ pub fn start_worker() -> Result<Arc<Worker>> {
             }
         }
     };
-    let thread = std::thread::Builder::new().name("rocm-ucx".into()).spawn(keep_going);
-    thread.map_err(|why| Error::Internal(format!("a thread could not be started: {why}")))?;
+    background::start("ucx", keep_going)?;
     Ok(worker)
 }
 

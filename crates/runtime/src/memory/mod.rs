@@ -8,5 +8,6 @@ mod staging;
 
 pub use allocator::{Allocation, Allocator, MemoryStats};
 pub use policy::Policy;
+pub use pool::GRANULE;
 pub use spill::{Spill, spill_limit};
 pub use staging::Staging;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Blocks start at multiples of this, which suits the widest accesses and the caches' lines.
-const GRANULE: u64 = 256;
+pub const GRANULE: u64 = 256;
 /// A block is small if a shared segment holds this many.
 const SMALL_BLOCKS: u64 = 4;
 /// Large segments are multiples of this part of a shared one.

@@ -90,8 +90,7 @@ impl Program {
             placement.excuse(&failure);
             return Ok(self.fail(claims, &failure));
         }
-        let frames =
-            self.frames(claims.iter().map(|claim| &claim.arguments)).inspect_err(|why| placement.excuse(why))?;
+        let frames = self.frames(arguments_of(&claims)).inspect_err(|why| placement.excuse(why))?;
         let session = match frames.iter().find_map(|frame| frame.inputs().check().err()) {
             Some(failure) => {
                 placement.excuse(&failure);
@@ -151,7 +150,7 @@ impl Program {
                 }
             }
         }
-        let frames = self.frames(claims.iter().map(|claim| &claim.arguments))?;
+        let frames = self.frames(arguments_of(&claims))?;
         self.enqueue_here(claims, frames, placement, None, options)
     }
 
@@ -189,7 +188,7 @@ impl Program {
     ) -> Result<Vec<Outcome>> {
         let line = claims[0].arguments.device.backlog().line();
         let is_next = has_arguments && line.is_idle();
-        let frames = is_next.then(|| self.frames(claims.iter().map(|claim| &claim.arguments))).transpose()?;
+        let frames = is_next.then(|| self.frames(arguments_of(&claims))).transpose()?;
         let producers = contents_of(&claims).filter_map(|contents| contents.producer()).collect();
         let shares: PerDevice<Arguments> = claims.into_iter().map(Claim::commit).collect();
         let devices = Vec::from_iter(shares.iter().map(|share| share.device.clone()));
@@ -231,6 +230,11 @@ impl Program {
         };
         claims.into_iter().map(outcome_of).collect()
     }
+}
+
+#[inline]
+fn arguments_of<'a>(claims: &'a [Claim]) -> impl Iterator<Item = &'a Arguments> {
+    claims.iter().map(|claim| &claim.arguments)
 }
 
 fn contents_of<'a>(claims: &'a [Claim]) -> impl Iterator<Item = &'a Arc<Contents>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use executable::{Array, TensorType};
+use executable::{Array, TensorType, is_permutation};
 use smallvec::SmallVec;
 
 use crate::error::require;
@@ -46,8 +46,7 @@ pub fn checked_bytes(array: &Array) -> Result<u64> {
 
 fn minor_to_major(ty: &TensorType, layout: Option<&[usize]>) -> Result<SmallVec<[usize; 4]>> {
     let Some(layout) = layout else { return Ok((0..ty.rank()).rev().collect()) };
-    let is_permutation = layout.len() == ty.rank() && (0..ty.rank()).all(|dim| layout.contains(&dim));
-    require!(is_permutation, "{layout:?} is not a layout for an array of {ty}");
+    require!(is_permutation(layout, ty.rank()), "{layout:?} is not a layout for an array of {ty}");
     Ok(layout.into())
 }
 

@@ -72,7 +72,7 @@ impl Pass<'_> {
         let agreements = self.analyse(graph, parameters)?;
         let of = |values: &[Value]| values.iter().map(|&value| agreements[value].clone()).collect::<Vec<_>>();
         let mut b = Builder::new();
-        let arguments: Values = graph.parameters().iter().map(|&each| b.parameter(graph.ty(each).clone())).collect();
+        let arguments = b.copy_parameters(graph);
         let mut status = Ok(());
         let mut results = b.inline_with(graph, &arguments, |b, node, operands| {
             let (mut node, mut operands) = (node.clone(), Values::from(operands));

@@ -33,8 +33,7 @@ pub(super) fn combine(graph: &Graph) -> Result<Graph> {
     }
 
     let mut b = Builder::new();
-    let mut copies: FxHashMap<_, _> =
-        graph.parameters().iter().map(|&old| (old, b.parameter(graph.ty(old).clone()))).collect();
+    let mut copies: FxHashMap<_, _> = graph.parameters().iter().copied().zip(b.copy_parameters(graph)).collect();
     for (others, reductions) in schedule {
         for node in others {
             let (mut node, operands): (_, Values) = (node.clone(), node.operands.iter().map(|x| copies[x]).collect());

@@ -78,7 +78,7 @@ impl Partitioner<'_> {
         tiles(self.mesh.b.emit_many(node.op.clone(), &values, &types), results)
     }
 
-    fn result_types(&self, node: &Node, shardings: &[Sharding]) -> Vec<TensorType> {
+    pub(super) fn result_types(&self, node: &Node, shardings: &[Sharding]) -> Vec<TensorType> {
         node.results.iter().zip(shardings).map(|(&each, to)| local_type(self.graph.ty(each), &to.dims)).collect()
     }
 
@@ -203,7 +203,7 @@ impl Partitioner<'_> {
         }
         // Some partitions may hold nothing but padding.
         let flags = self.gather_parts(parts[0], reduced, sharding);
-        let types: Vec<_> = parts[1..].iter().map(|&part| self.mesh.b.ty(part).clone()).collect();
+        let types = self.mesh.b.types(&parts[1..]);
         reduce_where(self.mesh.b, again, &operands, flags, &types)
     }
 

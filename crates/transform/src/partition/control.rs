@@ -1,8 +1,8 @@
 //! Loops, branches, manual regions and transfers to the host.
 
-use ir::{Axis, Builder, CollectiveKind, DType, Manual, Node, NodeId, Op, Sharding, TensorType, Value};
+use ir::{Axis, Builder, CollectiveKind, DType, Manual, Node, NodeId, Op, Sharding, Value};
 
-use super::axes::{is_even, local_type, parts, prefix_where, within, without};
+use super::axes::{is_even, parts, prefix_where, within, without};
 use super::local::{Partitioner, Tile, closed, planned, tiles};
 use super::warnings::MIN_LARGE_BYTES;
 
@@ -18,8 +18,7 @@ impl Partitioner<'_> {
         let (index, passed) = node.operands.split_at(node.operands.len() - parameters.len());
         let mut operands = self.tiles_of(index, &[Sharding::replicated(0)]);
         operands.extend(self.tiles_of(passed, &parameters));
-        let types: Vec<TensorType> =
-            operands[index.len()..].iter().map(|&operand| self.mesh.b.ty(operand).clone()).collect();
+        let types = self.mesh.b.types(&operands[index.len()..]);
 
         let mut op = node.op.clone();
         for (number, (region, plan)) in op.regions_mut().into_iter().zip(plans).enumerate() {
@@ -29,8 +28,7 @@ impl Partitioner<'_> {
                 Partitioner::new(context, region, plan, b, manual).run(arguments, &parameters, gives).to_vec()
             });
         }
-        let types: Vec<_> =
-            node.results.iter().zip(&results).map(|(&each, to)| local_type(self.graph.ty(each), &to.dims)).collect();
+        let types = self.result_types(node, &results);
         tiles(self.mesh.b.emit_many(op, &operands, &types), results)
     }
 
@@ -87,7 +85,7 @@ impl Partitioner<'_> {
             self.mesh.look_up(DType::I32, |partition| sets.iter().all(|set| set[0] as usize != partition).into());
 
         let (graph, b) = (self.graph, &mut *self.mesh.b);
-        let types: Vec<TensorType> = operands.iter().map(|&operand| b.ty(operand).clone()).collect();
+        let types = b.types(&operands);
         let skip = |b: &mut Builder, x: &[Value]| {
             let data = node.results[..node.results.len() - 1]
                 .iter()

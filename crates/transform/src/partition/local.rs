@@ -44,8 +44,7 @@ pub(super) fn closed(sharding: &Sharding) -> Sharding {
 
 impl<'a> Partitioner<'a> {
     pub fn new(context: &'a Context, graph: &'a Graph, plan: &'a Plan, b: &'a mut Builder, manual: &'a [Axis]) -> Self {
-        let mut readers = SecondaryMap::new();
-        graph.nodes().flat_map(|(_, node)| &node.operands).chain(&graph.results).for_each(|&read| readers[read] += 1);
+        let readers = graph.reader_counts();
         let mesh = Mesh { b, partitions: context.partitions, manual, warnings: &context.warnings };
         Self { context, graph, plan, mesh, tiles: SecondaryMap::new(), readers }
     }

@@ -3,7 +3,7 @@
 //! What fuses into its readers for nothing stays inside, since it would have to be stored and read back.
 
 use cranelift_entity::SecondaryMap;
-use ir::{Graph, Node, Op, Types, Value, Values};
+use ir::{Graph, Node, Op, Value, Values};
 use rustc_hash::FxHashMap;
 
 use super::Simplifier;
@@ -46,7 +46,7 @@ impl Simplifier {
         let mut copies: FxHashMap<Value, Value> = body.parameters().iter().copied().zip(operands.to_vec()).collect();
         for node in nodes.into_iter().rev().filter(|node| !matches!(node.op, Op::Parameter(_))) {
             let operands: Values = node.operands.iter().map(|operand| copies[operand]).collect();
-            let types: Types = node.results.iter().map(|&result| body.ty(result).clone()).collect();
+            let types = body.types(&node.results);
             self.b.location = node.location.clone();
             let results = self.node(node.op.clone(), &operands, &types);
             self.shared.extend(&results);

@@ -23,8 +23,7 @@ mod slices;
 
 use std::sync::Arc;
 
-use cranelift_entity::SecondaryMap;
-use ir::{Builder, Graph, Op, Region, TensorType, Types, Value, Values};
+use ir::{Builder, Graph, Op, Region, TensorType, Value, Values};
 use rustc_hash::FxHashSet;
 
 use crate::Result;
@@ -48,8 +47,7 @@ fn round(graph: &Graph) -> Result<Graph> {
 
 fn rebuild(graph: &Graph) -> Result<Graph> {
     let mut simplifier = Simplifier::default();
-    let parameters: Values =
-        graph.parameters().iter().map(|&each| simplifier.b.parameter(graph.ty(each).clone())).collect();
+    let parameters = simplifier.b.copy_parameters(graph);
     let results = simplifier.inline(graph, &parameters);
     simplifier.finish(&results)
 }
@@ -81,12 +79,11 @@ impl Simplifier {
         arguments: &[Value],
         known: impl Fn(Value) -> Option<Value>,
     ) -> Vec<Value> {
-        let mut readers = SecondaryMap::<Value, u32>::new();
-        graph.nodes().flat_map(|(_, node)| &node.operands).chain(&graph.results).for_each(|&read| readers[read] += 1);
+        let readers = graph.reader_counts();
         let mut copies = Vec::new();
         let mut seen = FxHashSet::default();
         for (_, node) in graph.nodes() {
-            let types: Types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+            let types = graph.types(&node.results);
             let results = match node.op {
                 Op::Parameter(number) => Values::from_elem(arguments[number], 1),
                 _ => node

@@ -1,6 +1,6 @@
 //! Interprets a partitioned program on all its devices in step.
 
-use ir::{Exchange, Graph, Literal, Op, TensorType, Tiling, Types};
+use ir::{Exchange, Graph, Literal, Op, TensorType, Tiling};
 
 /// One array on each device.
 pub type Spread = Vec<Literal>;
@@ -9,7 +9,7 @@ pub fn run(graph: &Graph, arguments: &[Spread], devices: usize) -> Vec<Spread> {
     let mut values: Vec<Spread> = Vec::new();
     for (_, node) in graph.nodes() {
         let mut operands: Vec<Spread> = node.operands.iter().map(|x| values[x.as_u32() as usize].clone()).collect();
-        let types: Types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+        let types = graph.types(&node.results);
         values.extend(match &node.op {
             Op::Parameter(number) => vec![arguments[*number].clone()],
             Op::DeviceIndex => {

@@ -32,7 +32,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn manual_call(&mut self, site: &Site) -> Result<Values> {
-        let inputs = self.border_shardings(site.attributes.require("in_shardings")?, &self.types_of(&site.operands))?;
+        let inputs =
+            self.border_shardings(site.attributes.require("in_shardings")?, &self.builder.types(&site.operands))?;
         let outputs = self.border_shardings(site.attributes.require("out_shardings")?, &site.types)?;
         let axes = match self.tiles(site.attributes.require("manual")?)?.manual {
             Some(axes) => axes,
