@@ -30,9 +30,11 @@ pub unsafe fn execute(args: &mut PJRT_LoadedExecutable_Execute_Args) -> Result<(
     let arguments_of = |share| arguments(args, share)?.iter().map(|&raw| Ok(&Buffer::get(raw)?.inner)).collect();
     let mut repacked = Vec::new();
     let mut arguments = (0..devices.len()).map(arguments_of).collect::<Result<PerDevice<SmallVec<[_; 8]>>>>()?;
-    for (share, buffers) in arguments.iter().enumerate() {
-        for (number, (buffer, wanted)) in buffers.iter().zip(&program.executable().signature.parameters).enumerate() {
-            repacked.extend(runtime::Buffer::repacked_for(buffer, &wanted.array)?.map(|copy| (share, number, copy)));
+    for &number in &loaded.four_bit_parameters {
+        let wanted = &program.executable().signature.parameters[number].array;
+        for (share, buffers) in arguments.iter().enumerate() {
+            let Some(buffer) = buffers.get(number) else { continue };
+            repacked.extend(runtime::Buffer::repacked_for(buffer, wanted)?.map(|copy| (share, number, copy)));
         }
     }
     for (share, number, copy) in &repacked {

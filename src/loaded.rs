@@ -26,6 +26,8 @@ pub struct LoadedExecutable {
     pub placement: Option<Placement>,
     /// The options named no device for a program of one, so each run may choose.
     pub is_portable: bool,
+    /// The numbers of the parameters whose arguments may have to be [repacked](runtime::Buffer::repacked_for).
+    pub four_bit_parameters: Vec<usize>,
     raw_devices: Vec<*mut PJRT_Device>,
     logical_ids: Vec<PJRT_LogicalDeviceIds>,
 }
@@ -62,6 +64,9 @@ impl LoadedExecutable {
         };
         let placement = (local.len() < devices.len()).then(place).transpose()?;
         let logical = |index| PJRT_LogicalDeviceIds { replica: index / partitions, partition: index % partitions };
+        let parameters = &compiled.signature.parameters;
+        let four_bit_parameters =
+            (0..parameters.len()).filter(|&number| parameters[number].array.ty.dtype.bits() == 4).collect();
         Ok(Self {
             executable: Executable::new(compiled, Some(devices[0].description.target.id.clone()))?,
             program: RwLock::new(Some(program)),
@@ -71,6 +76,7 @@ impl LoadedExecutable {
             placement,
             devices,
             is_portable,
+            four_bit_parameters,
         })
     }
 
