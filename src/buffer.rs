@@ -68,8 +68,8 @@ pub unsafe fn view(args: &mut PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Resu
     let (device, array) = place(ty, args.layout, Memory::chosen(args.memory, args.device)?)?;
     let address = hip::Address::from_raw(args.device_buffer_ptr as usize);
     let stream = if args.stream == 0 { None } else { foreign_stream(args.stream)? };
-    let (callback, arguments) =
-        (args.on_delete_callback, Shared((args.device_buffer_ptr, args.on_delete_callback_arg)));
+    let callback = args.on_delete_callback;
+    let arguments = Shared((args.device_buffer_ptr, args.on_delete_callback_arg));
     let release = move || {
         let (pointer, argument) = arguments.get();
         if let Some(callback) = callback {

@@ -39,7 +39,8 @@ impl Description {
         attributes.extend(target.compute_units.map(|count| ("compute_units", Value::Integer(count.into()))));
         let lds_bytes = target.describe().map(|known| Value::Integer(known.lds_bytes.into()));
         attributes.extend(lds_bytes.map(|bytes| ("shared_memory_per_block_optin", bytes)));
-        let (name, debug) = (format!("RocmDevice(id={id})"), format!("rocm:{id}"));
+        let name = format!("RocmDevice(id={id})");
+        let debug = format!("rocm:{id}");
         Self { id, site, target, kind: kind.into(), attributes: Attributes::new(attributes), name, debug }
     }
 

@@ -85,8 +85,15 @@ impl Executable {
         if let Some(array) = arrays.find(|array| types::element_type(array.ty.dtype) == PJRT_Buffer_Type_INVALID) {
             return Err(unsupported!("PJRT has no type for {}, so it cannot be a parameter or a result", array.ty));
         }
-        let (parameters, results, fingerprint, cost, optimized) = Default::default();
-        Ok(Self(Arc::new(Shared(Answers { compiled, target, parameters, results, fingerprint, cost, optimized }))))
+        Ok(Self(Arc::new(Shared(Answers {
+            compiled,
+            target,
+            parameters: OnceLock::new(),
+            results: OnceLock::new(),
+            fingerprint: OnceLock::new(),
+            cost: OnceLock::new(),
+            optimized: OnceLock::new(),
+        }))))
     }
 
     fn answers(&self) -> &Answers {

@@ -43,7 +43,8 @@ impl LoadedExecutable {
         candidates: &[Arc<Device>],
     ) -> Result<Self> {
         let request = pipeline::Request::decode(if options.is_empty() { &compiled.options } else { options })?;
-        let (count, partitions) = (compiled.signature.devices(), compiled.signature.partitions as i32);
+        let count = compiled.signature.devices();
+        let partitions = compiled.signature.partitions as i32;
         let is_portable = request.devices.is_none() && count == 1;
         let has_code =
             |device: &&Arc<Device>| device.as_local().is_some_and(|it| it.best_variant(&compiled.variants).is_some());

@@ -60,7 +60,8 @@ pub struct Options(BTreeMap<String, String>);
 impl Options {
     pub unsafe fn read(start: *const PJRT_NamedValue, count: usize) -> Result<Self> {
         let read_one = |raw: &PJRT_NamedValue| {
-            let (name, union) = (abi::text(raw.name, raw.name_size)?, raw.__bindgen_anon_1);
+            let name = abi::text(raw.name, raw.name_size)?;
+            let union = raw.__bindgen_anon_1;
             let value = match raw.type_ {
                 PJRT_NamedValue_kString => abi::text(union.string_value, raw.value_size)?,
                 PJRT_NamedValue_kInt64 => union.int64_value.to_string(),

@@ -59,7 +59,8 @@ struct KernelReport {
 pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     files::ensure_distinct(Path::new(files::STANDARD), &[&arguments.file])?;
     let compiled = files::read_executable(&arguments.file)?;
-    let (signature, variants) = (compiled.signature, compiled.variants.iter());
+    let signature = compiled.signature;
+    let variants = compiled.variants.iter();
     let report = Report {
         name: signature.name,
         replicas: signature.replicas,

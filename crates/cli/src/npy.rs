@@ -31,7 +31,8 @@ pub fn read(file: &[u8], ty: &TensorType) -> Result<Literal> {
     let extents = field("shape", &[')'])?.split(',').map(str::trim).filter(|extent| !extent.is_empty());
     let shape = extents.map(str::parse).collect::<Result<Vec<u64>, _>>().context("its shape is malformed")?;
 
-    let (size, wanted) = (ty.dtype.bytes() as usize, kind(ty.dtype));
+    let size = ty.dtype.bytes() as usize;
+    let wanted = kind(ty.dtype);
     let element = description.trim_start_matches(['<', '>', '|', '=']);
     // `ml_dtypes` calls one of its 8-bit floats `f1`.
     let is_wanted = element == format!("{wanted}{size}") || (ty.dtype == DType::F8E5M2 && element == "f1");
@@ -43,7 +44,9 @@ pub fn read(file: &[u8], ty: &TensorType) -> Result<Literal> {
     let is_column_major = field("fortran_order", &[',', '}'])?.trim() == "True";
     let mut bytes = if is_column_major { to_row_major(data, ty) } else { data.to_vec() };
     if description.starts_with('>') {
-        bytes.chunks_mut(ty.dtype.real().bytes() as usize).for_each(<[u8]>::reverse);
+        for part in bytes.chunks_mut(ty.dtype.real().bytes() as usize) {
+            part.reverse();
+        }
     }
     Ok(Literal { ty: ty.clone(), bytes: bytes.into() })
 }

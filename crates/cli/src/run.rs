@@ -33,7 +33,8 @@ pub fn main(arguments: &Arguments, surroundings: &Surroundings, out: &mut dyn Wr
     read.extend(arguments.inputs.iter().map(PathBuf::as_path));
     files::ensure_distinct(arguments.output.as_deref().unwrap_or(Path::new(files::STANDARD)), &read)?;
     let compiled = files::read_executable(&arguments.file)?;
-    let (parameters, devices) = (&compiled.signature.parameters, compiled.signature.devices());
+    let parameters = &compiled.signature.parameters;
+    let devices = compiled.signature.devices();
     ensure!(devices == 1, "the program is for {devices} devices, and this command runs on one");
     let types = Vec::from_iter(parameters.iter().map(|parameter| parameter.array.ty.to_string()));
     let given = arguments.inputs.len();

@@ -85,7 +85,8 @@ fn checked_bytes(array: &Array, partitions: u32) -> Result<u64, String> {
     let product = |factors: &[u64], start: u64| {
         factors.iter().try_fold(start, |total, &factor| total.checked_mul(factor.max(1)).filter(|&n| n <= MAX_BYTES))
     };
-    let (shape, rank) = (&array.ty.shape, array.ty.rank());
+    let shape = &array.ty.shape;
+    let rank = array.ty.rank();
     require!(product(shape, array.ty.dtype.bytes().max(1)).is_some(), "an array of shape {shape:?} is too large");
     if let Some(layout) = &array.layout {
         require!(is_permutation(layout.iter().copied(), rank), "{layout:?} is not a layout of rank {rank}");

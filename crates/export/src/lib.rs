@@ -72,7 +72,8 @@ impl Writer {
     }
 
     fn block(&mut self, graph: &Graph, arguments: &[Named], terminator: &str) -> String {
-        let (mut text, mut known) = (String::new(), SecondaryMap::<Value, Named>::new());
+        let mut text = String::new();
+        let mut known = SecondaryMap::<Value, Named>::new();
         for (_, node) in graph.nodes() {
             let results = match node.op {
                 Op::Parameter(number) => vec![arguments[number].clone()],
@@ -81,7 +82,9 @@ impl Writer {
                     self.node(graph, node, operands, &mut text)
                 }
             };
-            node.results.iter().zip(results).for_each(|(&value, named)| known[value] = named);
+            for (&value, named) in node.results.iter().zip(results) {
+                known[value] = named;
+            }
         }
         let results = Vec::from_iter(graph.results.iter().map(|&result| known[result].clone()));
         text + &format!("\"{terminator}\"({}) : ({}) -> ()\n", names(&results), types(&results))
@@ -109,7 +112,8 @@ impl Writer {
             *text += &format!("{} = ", names(&results));
         }
         let signature = format!("({}) -> ({})", types(&operands), types(&results));
-        let (operands, location) = (names(&operands), location(&node.location));
+        let operands = names(&operands);
+        let location = location(&node.location);
         *text += &format!("\"stablehlo.{name}\"({operands}){regions} {{{attributes}}} : {signature} {location}\n");
         results
     }
@@ -123,7 +127,8 @@ impl Writer {
             name
         });
         let target = spelling::quoted(target);
-        let (called, effects) = (list(called), op.has_effects());
+        let called = list(called);
+        let effects = op.has_effects();
         format!(
             "call_target_name = {target}, backend_config = \"{config}\", called_computations = [{called}], \
              has_side_effect = {effects}"

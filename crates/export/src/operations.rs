@@ -17,7 +17,8 @@ pub enum Form {
 pub fn describe(graph: &Graph, node: &Node) -> Form {
     let shape = |values: &[ir::Value], number: usize| values.get(number).map_or(&[][..], |&value| graph.shape(value));
     let (input, output) = (shape(&node.operands, 0), shape(&node.results, 0));
-    let (name, custom) = (node.op.name(), |config| Form::CustomCall(node.op.name().into(), config));
+    let name = node.op.name();
+    let custom = |config| Form::CustomCall(node.op.name().into(), config);
     let attributes = match &node.op {
         Op::Constant(literal) => format!("value = {}", constant(literal)),
         Op::Iota { dim } => format!("iota_dimension = {dim}"),

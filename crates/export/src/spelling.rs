@@ -43,7 +43,9 @@ pub fn constant(literal: &Literal) -> String {
         rows(literal, &literal.ty.shape, 0)
     } else {
         let mut digits = String::from("\"0x");
-        literal.bytes.iter().for_each(|byte| _ = write!(digits, "{byte:02X}"));
+        for byte in literal.bytes.iter() {
+            _ = write!(digits, "{byte:02X}");
+        }
         digits + "\""
     };
     format!("dense<{elements}> : {}", tensor(&literal.ty))

@@ -97,7 +97,8 @@ impl Device {
     /// The bytes that no process has allocated.
     pub fn free_bytes(self) -> Result<u64> {
         let _scope = self.enter()?;
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: both pointers are to live integers.
         unsafe { call!(self.library, hipMemGetInfo(&mut free, &mut total)) }?;
         Ok(free as u64)

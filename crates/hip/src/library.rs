@@ -214,7 +214,8 @@ fn explain_missing(path: &Path, function: &str) -> String {
 
 /// Conda's HIP needs conda's C++ library, and a Python from elsewhere has loaded the system's by now.
 fn explain_open(path: &Path, why: &libloading::Error) -> String {
-    let (why, own_cxx) = (why.to_string(), path.with_file_name("libstdc++.so.6"));
+    let why = why.to_string();
+    let own_cxx = path.with_file_name("libstdc++.so.6");
     if why.contains("libstdc++.so.6: version") && own_cxx.exists() {
         return format!("{why} (start the process with LD_PRELOAD={})", own_cxx.display());
     }

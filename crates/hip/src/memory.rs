@@ -51,7 +51,8 @@ pub struct Memory {
 impl Memory {
     pub fn new(device: Device, space: Space, size: u64) -> Result<Self> {
         let _scope = device.enter()?;
-        let (mut pointer, size) = (ptr::null_mut(), size as usize);
+        let mut pointer = ptr::null_mut();
+        let size = size as usize;
         // SAFETY: the pointer is to a live pointer.
         unsafe {
             match space {

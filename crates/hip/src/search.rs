@@ -192,7 +192,8 @@ mod tests {
         std::fs::create_dir(real("~/etc")).unwrap();
         std::fs::write(real("~/etc/ld.so.cache"), format!("cache\0{root}/cached/libamdhip64.so.6\0")).unwrap();
         let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| real(value).into());
-        let (own_directory, loaded) = (real("~/site-packages/pjrt_rocm"), loaded.map(real));
+        let own_directory = real("~/site-packages/pjrt_rocm");
+        let loaded = loaded.map(real);
         let around = Surroundings { variable: &variable, own_directory, loaded, root: machine.path() };
         let directories = vec![real("~/extra"), real("~/inactive/lib/python3.12/site-packages")];
         let paths = match (Search { directories }).plan_in(&around) {

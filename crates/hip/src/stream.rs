@@ -78,7 +78,9 @@ impl Stream {
     /// Copies between this device's memory and pinned host memory, or within either.
     pub fn copy(&self, to: Address, from: Address, size: u64) -> Result<()> {
         let _scope = self.device.enter()?;
-        let (to, from, size) = (to.handle(), from.handle(), size as usize);
+        let to = to.handle();
+        let from = from.handle();
+        let size = size as usize;
         // SAFETY: addresses come only from HIP's allocations.
         unsafe { call!(self.device.library, hipMemcpyAsync(to, from, size, sys::MEMCPY_DEFAULT, self.handle)) }
     }

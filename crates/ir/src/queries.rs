@@ -26,7 +26,9 @@ pub fn is_permutation(dims: &[usize], rank: usize) -> bool {
 /// The permutation that undoes this one.
 pub fn inverse_permutation(permutation: &[usize]) -> Dims {
     let mut inverse = Dims::from_elem(0, permutation.len());
-    permutation.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    for (to, &from) in permutation.iter().enumerate() {
+        inverse[from] = to;
+    }
     inverse
 }
 

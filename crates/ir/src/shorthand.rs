@@ -80,7 +80,8 @@ impl Builder {
         if !self.dtype(x).is_complex() {
             return x;
         }
-        let (real, imaginary) = (self.real(x), self.imag(x));
+        let real = self.real(x);
+        let imaginary = self.imag(x);
         let negated = self.neg(imaginary);
         self.complex(real, negated)
     }
@@ -91,7 +92,8 @@ impl Builder {
 
     pub fn bitcast(&mut self, x: Value, dtype: DType) -> Value {
         let mut ty = self.ty(x).with_dtype(dtype);
-        let (from, to) = (self.dtype(x).bits(), dtype.bits());
+        let from = self.dtype(x).bits();
+        let to = dtype.bits();
         if from > to {
             ty.shape.push((from / to.max(1)).into());
         } else if from < to {

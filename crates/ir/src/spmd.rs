@@ -23,7 +23,8 @@ pub type Axes = Vec<Axis>;
 impl Axis {
     /// The prime factors of the axis on which the partitions have these coordinates, all below `size`.
     pub fn factors(size: u32, coordinates: &[u32]) -> Axes {
-        let (mut axes, mut stride) = (Vec::new(), size);
+        let mut axes = Vec::new();
+        let mut stride = size;
         while let Some(size) = (2..=stride).find(|&factor| stride.is_multiple_of(factor)) {
             stride /= size;
             axes.push(Axis { size, coordinates: coordinates.iter().map(|each| each / stride % size).collect() });
@@ -44,7 +45,8 @@ impl Axis {
     /// Deals all the partitions, in the given order, into groups that run along `axes`, which are independent.
     pub fn groups(axes: &[Axis], partitions: &[u32]) -> Vec<Vec<u32>> {
         let size = Axis::count(axes) as usize;
-        let (mut groups, mut filled) = (vec![vec![0; size]; partitions.len() / size], vec![0; size]);
+        let mut groups = vec![vec![0; size]; partitions.len() / size];
+        let mut filled = vec![0; size];
         for &partition in partitions {
             let position = Axis::position(axes, partition as usize) as usize;
             groups[filled[position]][position] = partition;
@@ -62,7 +64,9 @@ impl Axis {
             return false;
         }
         let mut members = vec![0; count as usize];
-        (0..partitions).for_each(|partition| members[Axis::position(axes.clone(), partition) as usize] += 1);
+        for partition in 0..partitions {
+            members[Axis::position(axes.clone(), partition) as usize] += 1;
+        }
         members.iter().all(|&each| each == members[0])
     }
 }

@@ -53,7 +53,8 @@ fn integer_edge_cases_are_xlas() {
 fn movement_and_products() {
     check(
         |b| {
-            let (x, nine) = (numbers(b, DType::I32, &[3], &[1, 2, 3]), b.scalar(DType::I32, 9));
+            let x = numbers(b, DType::I32, &[3], &[1, 2, 3]);
+            let nine = b.scalar(DType::I32, 9);
             b.emit(Op::Pad { low: vec![-1], interior: vec![1] }, &[x, nine], TensorType::new(DType::I32, &[5]))
         },
         "[9, 2, 9, 3, 9]",

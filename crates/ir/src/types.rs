@@ -11,7 +11,8 @@ pub type Dims = SmallVec<[usize; 4]>;
 
 /// The type of one element.
 ///
-/// In memory a type narrower than a byte takes a whole one: its bits are the low ones and the rest are zero.
+/// A type narrower than a byte takes a whole one: its bits are the low ones and the rest are zero. It is the compiler
+/// that packs arrays of 4-bit elements into pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DType {
     Bool,
@@ -88,7 +89,7 @@ impl DType {
         }
     }
 
-    /// The bytes that one element takes in memory.
+    /// The bytes that one element takes, unless it is packed.
     pub fn bytes(self) -> u64 {
         self.bits().div_ceil(8).into()
     }

@@ -28,7 +28,11 @@ impl Cost {
                 Op::Dot(_) | Op::Convolution(_) | Op::Fma => self.flops += 2.0 * count,
                 Op::Fft { .. } | Op::Linalg(_) => self.flops += count,
                 op if op.is_elementwise() => self.flops += count,
-                op => op.regions().into_iter().for_each(|region| self.add_graph(region, count)),
+                op => {
+                    for region in op.regions() {
+                        self.add_graph(region, count);
+                    }
+                }
             }
         }
     }

@@ -11,8 +11,10 @@ pub(crate) fn long_dims(shape: &[u64]) -> Dims {
 /// empty array has none.
 pub(crate) fn reshape_groups(from: &[u64], to: &[u64]) -> Vec<(Dims, Dims)> {
     let mut groups = Vec::new();
-    let (mut sources, mut targets) = (long_dims(from).into_iter(), long_dims(to).into_iter());
-    let (mut group, mut counts) = ((Dims::new(), Dims::new()), (1, 1));
+    let mut sources = long_dims(from).into_iter();
+    let mut targets = long_dims(to).into_iter();
+    let mut group = (Dims::new(), Dims::new());
+    let mut counts = (1, 1);
     while !from.contains(&0) {
         let (dims, shape, members, count) = match counts.0 <= counts.1 {
             true => (&mut sources, from, &mut group.0, &mut counts.0),

@@ -21,12 +21,16 @@ struct Live<'a> {
 impl<'a> Live<'a> {
     fn find(graph: &'a Graph, results: Vec<Value>) -> Self {
         let mut live = Live { graph, values: EntitySet::new(), results, nodes: Vec::new() };
-        live.results.iter().for_each(|&result| _ = live.values.insert(result));
+        for &result in &live.results {
+            live.values.insert(result);
+        }
         for (_, node) in graph.nodes().rev().filter(|(_, node)| !matches!(node.op, Op::Parameter(_))) {
             let read: Vec<bool> = node.results.iter().map(|&result| live.values.contains(result)).collect();
             if read.contains(&true) || node.op.has_effects() {
                 let node = narrowed(node, read);
-                node.operands.iter().for_each(|&operand| _ = live.values.insert(operand));
+                for &operand in &node.operands {
+                    live.values.insert(operand);
+                }
                 live.nodes.push(node);
             }
         }
@@ -39,14 +43,17 @@ impl<'a> Live<'a> {
 
     /// The live part as a graph, with the parameters whose numbers are `kept`.
     fn build(self, kept: impl Fn(usize) -> bool) -> Graph {
-        let (mut graph, mut copies) = (Graph::default(), SecondaryMap::with_default(Value::from_u32(0)));
+        let mut graph = Graph::default();
+        let mut copies = SecondaryMap::with_default(Value::from_u32(0));
         for (_, &parameter) in self.graph.parameters().iter().enumerate().filter(|(number, _)| kept(*number)) {
             copies[parameter] = graph.add_parameter(self.graph.ty(parameter).clone());
         }
         for Node { op, operands, results, location } in self.nodes.into_iter().rev() {
             let operands: Values = operands.iter().map(|&operand| copies[operand]).collect();
             let id = graph.push(op, &operands, results.iter().map(|&result| self.graph.ty(result).clone()), location);
-            results.iter().zip(&graph.node(id).results).for_each(|(&old, &new)| copies[old] = new);
+            for (&old, &new) in results.iter().zip(&graph.node(id).results) {
+                copies[old] = new;
+            }
         }
         graph.results = self.results.iter().map(|&result| copies[result]).collect();
         graph
@@ -62,7 +69,9 @@ fn narrowed(node: &Node, mut read: Vec<bool>) -> Node {
     let (op, taken) = match &node.op {
         Op::While { condition, body } => {
             let condition = Live::find(condition, condition.results.clone());
-            (0..read.len()).for_each(|number| read[number] |= condition.reads(number));
+            for (number, is_read) in read.iter_mut().enumerate() {
+                *is_read |= condition.reads(number);
+            }
             close_over_iterations(body, &mut read);
             let body = Live::find(body, chosen(&body.results, &read));
             let passed =
@@ -80,7 +89,9 @@ fn narrowed(node: &Node, mut read: Vec<bool>) -> Node {
         }
         &Op::Sort { dim, stable, ref less } => {
             let less = Live::find(less, less.results.clone());
-            (0..read.len()).for_each(|number| read[number] |= less.reads(2 * number) || less.reads(2 * number + 1));
+            for (number, is_read) in read.iter_mut().enumerate() {
+                *is_read |= less.reads(2 * number) || less.reads(2 * number + 1);
+            }
             (Op::Sort { dim, stable, less: Arc::new(less.build(|number| read[number / 2])) }, read.clone())
         }
         Op::Barrier => (Op::Barrier, read.clone()),

@@ -75,7 +75,8 @@ impl<'a> Cursor<'a> {
 
     /// A section's ID and payload.
     pub fn section(&mut self) -> Result<(u8, Cursor<'a>)> {
-        let (id, length) = (self.byte()?, self.unsigned()?);
+        let id = self.byte()?;
+        let length = self.unsigned()?;
         if id & 0x80 != 0 {
             let alignment = self.unsigned()?;
             self.align(alignment)?;

@@ -172,7 +172,9 @@ fn read_resources<'a>(mut index: Cursor<'a>, mut data: Cursor<'a>) -> Result<Vec
     while !index.is_empty() {
         index.unsigned()?;
         let entries = index.list(|index| {
-            let (_key, size, _kind) = (index.unsigned()?, index.unsigned()?, index.byte()?);
+            let _key = index.unsigned()?;
+            let size = index.unsigned()?;
+            let _kind = index.byte()?;
             data.take(size)
         })?;
         if group >= external_groups {

@@ -62,8 +62,8 @@ impl Instruction {
     }
 
     pub fn attributes(&self, payloads: &[Vec<u8>]) -> Result<Entries> {
-        let (dimensions, windows) =
-            (ints(&self.dimensions), self.window.as_ref().map_or(&[][..], |all| &all.dimensions));
+        let dimensions = ints(&self.dimensions);
+        let windows = self.window.as_ref().map_or(&[][..], |all| &all.dimensions);
         let dimension = Int(self.dimensions.first().copied().unwrap_or(-1));
         Ok(match self.opcode.as_str() {
             "constant" => {

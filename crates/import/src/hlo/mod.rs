@@ -64,7 +64,9 @@ impl Reader<'_> {
     }
 
     fn function(&mut self, computation: &Computation) -> Result<Operation> {
-        let (mut values, mut parameters, mut operations) = (FxHashMap::default(), Vec::new(), Vec::new());
+        let mut values = FxHashMap::default();
+        let mut parameters = Vec::new();
+        let mut operations = Vec::new();
         for instruction in &computation.instructions {
             let location = self.location(instruction);
             let result = self.instruction(instruction, &values, &location, &mut operations);
@@ -129,8 +131,10 @@ impl Reader<'_> {
             |id| values.get(id).copied().ok_or_else(|| invalid!("instruction {id} is used before it is defined"));
         let mut operands: Vec<Id> = instruction.operand_ids.iter().map(operand).collect::<Result<_>>()?;
         let mut ty = instruction.shape.as_ref().ok_or_else(|| invalid!("it has no shape"))?.ty()?;
-        let (mut name, mut attributes) = (instruction.operation_name(), instruction.attributes(&self.module.payloads)?);
-        let (called, mut regions) = (&instruction.called_computation_ids, Vec::new());
+        let mut name = instruction.operation_name();
+        let mut attributes = instruction.attributes(&self.module.payloads)?;
+        let called = &instruction.called_computation_ids;
+        let mut regions = Vec::new();
         match instruction.opcode.as_str() {
             "parameter" => return self.types.define(ty),
             "call" | "fusion" => attributes.extend(called.first().map(|&callee| ("callee", self.name(callee)))),

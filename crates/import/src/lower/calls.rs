@@ -37,7 +37,8 @@ impl<'a> Lowering<'a> {
     /// An associative scan of one array, whose region maps `(slice, carry)` to the new carry, twice.
     pub(super) fn scan(&mut self, site: &Site<'a>, attributes: &Attributes) -> Result<Option<Values>> {
         let (&[input, initial], [region]) = (&site.operands[..], &site.op.regions[..]) else { return Ok(None) };
-        let (ty, reverse) = (self.builder.ty(input).clone(), attributes.flag("is_reverse")?);
+        let ty = self.builder.ty(input).clone();
+        let reverse = attributes.flag("is_reverse")?;
         let dim = attributes.dim("dimension", ty.rank())?;
         let carry = self.builder.ty(initial).clone();
         let step = self.closed(region)?;

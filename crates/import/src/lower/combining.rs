@@ -39,7 +39,8 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn select_and_scatter(&mut self, site: &Site<'a>) -> Result<Values> {
-        let ([operand, source, initial], [select, scatter]) = (site.exactly()?, site.regions()?);
+        let [operand, source, initial] = site.exactly()?;
+        let [select, scatter] = site.regions()?;
         let (select, scatter) = (self.closed(select)?, self.closed(scatter)?);
         let window = self.pooling_window(site, self.builder.shape(source))?;
         let operands = [operand, self.promote(&[source], &scatter)?[0], self.promote(&[initial], &scatter)?[0]];

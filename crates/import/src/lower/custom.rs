@@ -46,7 +46,8 @@ impl<'a> Lowering<'a> {
     /// The exact answer is the best approximation.
     fn approximate_top_k(&mut self, site: &Site) -> Result<Values> {
         let config = site.backend_config()?;
-        let (shape, inputs) = (&site.ty()?.shape, &site.operands[..site.operands.len() / 2]);
+        let shape = &site.ty()?.shape;
+        let inputs = &site.operands[..site.operands.len() / 2];
         let dim = config.dim("reduction_dim", shape.len())?;
         let comparator = site.attributes.array("called_computations")?;
         ensure!(comparator.len() == 1 && !inputs.is_empty(), "it takes inputs and a comparator");

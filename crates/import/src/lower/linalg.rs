@@ -16,7 +16,8 @@ pub(super) fn adjoint(b: &mut Builder, matrices: Value, rows: usize) -> Value {
 }
 
 pub(super) fn cholesky(b: &mut Builder, site: &Site) -> Result<Value> {
-    let ([a], lower) = (site.exactly()?, site.attributes.flag("lower")?);
+    let [a] = site.exactly()?;
+    let lower = site.attributes.flag("lower")?;
     let rows = rows(b, a)?;
     let a = if lower { a } else { adjoint(b, a, rows) };
     let factor = b.infer(Op::Linalg(Linalg::Cholesky), &[a]);
@@ -24,8 +25,10 @@ pub(super) fn cholesky(b: &mut Builder, site: &Site) -> Result<Value> {
 }
 
 pub(super) fn triangular_solve(b: &mut Builder, site: &Site) -> Result<Value> {
-    let ([mut a, mut x], attributes) = (site.exactly()?, site.attributes);
-    let (rows, left) = (rows(b, a)?, attributes.flag("left_side")?);
+    let [mut a, mut x] = site.exactly()?;
+    let attributes = site.attributes;
+    let rows = rows(b, a)?;
+    let left = attributes.flag("left_side")?;
     let form = attributes.text("transpose_a")?;
     ensure!(matches!(form, "NO_TRANSPOSE" | "TRANSPOSE" | "ADJOINT"), "`{form}` is no form of a matrix");
     // `x a = b` is the transpose of `aᵀ xᵀ = bᵀ`.
@@ -61,7 +64,8 @@ pub(super) fn hermitian(b: &mut Builder, a: Value, lower: bool) -> Result<Value>
     let mirrored = adjoint(b, a, rows);
     let mut whole = b.select(stored, a, mirrored);
     if b.dtype(a).is_complex() {
-        let (diagonal, real) = (b.equal(row, column), b.real(a));
+        let diagonal = b.equal(row, column);
+        let real = b.real(a);
         let real = b.convert(real, b.dtype(a));
         whole = b.select(diagonal, real, whole);
     }
@@ -79,7 +83,8 @@ pub(super) fn eigh(b: &mut Builder, site: &Site) -> Result<Values> {
 
 /// The vectors, and then the values.
 pub(super) fn eigenpairs(b: &mut Builder, a: Value, lower: bool, sorted: bool) -> Result<Values> {
-    let (rows, shape) = (rows(b, a)?, b.shape(a).to_vec());
+    let rows = rows(b, a)?;
+    let shape = b.shape(a).to_vec();
     let whole = hermitian(b, a, lower)?;
     let found = b.try_node(Op::Linalg(Linalg::Eigh), &[whole], None)?;
     if !sorted {

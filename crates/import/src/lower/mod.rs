@@ -37,7 +37,9 @@ use crate::limits;
 use crate::syntax::{Attribute, Attributes, Id, Operation, Program, Region, location};
 
 pub(crate) fn lower(mut program: Program) -> Result<Module> {
-    program.module.regions.iter_mut().for_each(gspmd::outline);
+    for region in &mut program.module.regions {
+        gspmd::outline(region);
+    }
     let program = &program;
     let symbols = Symbols::collect(program)?;
     let main = symbols.main()?;
@@ -159,7 +161,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn operation(&mut self, op: &'a Operation) -> Result<()> {
-        let (operands, types) = (self.arrays(&op.operands), self.flat_types(&op.results)?);
+        let operands = self.arrays(&op.operands);
+        let types = self.flat_types(&op.results)?;
         let site = Site { op, attributes: &op.attributes, operands, types };
         let results = self.dispatch(&site)?;
         self.builder.status()?;
@@ -251,17 +254,21 @@ impl<'a> Lowering<'a> {
             let own = self.values[id].iter().map(capture).collect();
             shadowed.push(std::mem::replace(&mut self.values[id], own));
         }
-        let (outer, sends) = (std::mem::replace(&mut self.builder, inner), std::mem::take(&mut self.sends));
+        let outer = std::mem::replace(&mut self.builder, inner);
+        let sends = std::mem::take(&mut self.sends);
         self.depth += 1;
         let graph = body(self, &parameters).and_then(|results| self.finish(outer, &results))?;
         (self.depth, self.sends) = (self.depth - 1, sends);
-        captured.iter().zip(shadowed).for_each(|(&id, arrays)| self.values[id] = arrays);
+        for (&id, arrays) in captured.iter().zip(shadowed) {
+            self.values[id] = arrays;
+        }
         Ok(Arc::new(graph))
     }
 
     /// A region whose graph can take nothing but its own arguments. The constants that it captures are copied in.
     fn closed(&mut self, region: &'a Region) -> Result<ir::Region> {
-        let (arguments, captured) = (self.flat_types(&region.arguments)?, captures(std::slice::from_ref(region)));
+        let arguments = self.flat_types(&region.arguments)?;
+        let captured = captures(std::slice::from_ref(region));
         let open = self.nested(&arguments, &captured, |this, parameters| this.inline(region, parameters))?;
         if captured.is_empty() {
             return Ok(open);

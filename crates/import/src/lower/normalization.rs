@@ -45,7 +45,8 @@ pub(super) fn batch_norm(b: &mut Builder, site: &Site) -> Result<Values> {
         "batch_norm_inference" => site.exactly().map(|[_, scale, _, mean, variance]| (scale, mean, variance))?,
         "batch_norm_grad" => site.exactly().map(|[_, scale, mean, variance, _]| (scale, mean, variance))?,
         _ => {
-            let ([_, scale, _], sum) = (site.exactly()?, features.sum(b, x));
+            let [_, scale, _] = site.exactly()?;
+            let sum = features.sum(b, x);
             let mean = features.mean(b, sum);
             let centred = features.apply(b, Subtract, x, mean);
             let squares = b.mul(centred, centred);
@@ -66,7 +67,8 @@ pub(super) fn batch_norm(b: &mut Builder, site: &Site) -> Result<Values> {
         let (slope, level) = (features.mean(b, of_scale), features.mean(b, of_offset));
         let (tilt, levelled) =
             (features.apply(b, Multiply, normal, slope), features.apply(b, Subtract, gradient, level));
-        let (rest, gain) = (b.sub(levelled, tilt), b.mul(scale, inverse_deviation));
+        let rest = b.sub(levelled, tilt);
+        let gain = b.mul(scale, inverse_deviation);
         return Ok([features.apply(b, Multiply, rest, gain), of_scale, of_offset][..].into());
     }
     let scaled = features.apply(b, Multiply, normal, scale);

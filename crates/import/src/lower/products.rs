@@ -7,10 +7,11 @@ use super::combining::window;
 use crate::error::{Result, invalid};
 use crate::syntax::{Attribute, Type};
 
-/// The two factors in one element type, of the result's kind. A narrower type of that kind is kept, since the
+/// The two operands in one element type, of the result's kind. A narrower type of that kind is kept, since the
 /// product accumulates in the result's.
-fn factors(b: &mut Builder, site: &Site) -> Result<[Value; 2]> {
-    let ([lhs, rhs], result) = (site.exactly()?, site.ty()?.dtype);
+fn operands(b: &mut Builder, site: &Site) -> Result<[Value; 2]> {
+    let [lhs, rhs] = site.exactly()?;
+    let result = site.ty()?.dtype;
     let (left, right) = (b.dtype(lhs), b.dtype(rhs));
     let kind = |dtype: DType| (dtype.is_integer(), dtype.is_float(), dtype.is_complex());
     let common = if kind(left) != kind(result) || kind(right) != kind(result) {
@@ -31,11 +32,11 @@ fn factors(b: &mut Builder, site: &Site) -> Result<[Value; 2]> {
 }
 
 /// `HIGH` on both sides accepts TF32. `DEFAULT` is what a program that asks for nothing has, and stays `F32`.
-fn precision(b: &Builder, site: &Site, factor: Value) -> OperandPrecision {
+fn precision(b: &Builder, site: &Site, operand: Value) -> OperandPrecision {
     let asked = site.attributes.get("precision_config").or(site.attributes.get("precision"));
     let is_high = |side: &Attribute| side.as_text().is_ok_and(|text| &**text == "HIGH");
     match asked.map(Attribute::as_array) {
-        Some(Ok([lhs, rhs])) if is_high(lhs) && is_high(rhs) && b.dtype(factor).real() == DType::F32 => {
+        Some(Ok([lhs, rhs])) if is_high(lhs) && is_high(rhs) && b.dtype(operand).real() == DType::F32 => {
             OperandPrecision::Tf32
         }
         _ => OperandPrecision::Full,
@@ -43,16 +44,17 @@ fn precision(b: &Builder, site: &Site, factor: Value) -> OperandPrecision {
 }
 
 pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (attributes, mut factors) = (site.attributes, factors(b, site)?);
+    let attributes = site.attributes;
+    let mut operands = operands(b, site)?;
     let mut dims = DotDims {
         lhs_batch: attributes.dims("lhs_batching_dimensions")?,
         rhs_batch: attributes.dims("rhs_batching_dimensions")?,
         lhs_contracting: attributes.dims("lhs_contracting_dimensions")?,
         rhs_contracting: attributes.dims("rhs_contracting_dimensions")?,
-        precision: precision(b, site, factors[0]),
+        precision: precision(b, site, operands[0]),
     };
     if site.op.kind() == "dot" {
-        dims.lhs_contracting = Dims::from_elem(b.ty(factors[0]).rank().saturating_sub(1), 1);
+        dims.lhs_contracting = Dims::from_elem(b.ty(operands[0]).rank().saturating_sub(1), 1);
         dims.rhs_contracting = Dims::from_elem(0, 1);
     }
     // Any other algorithm of several passes is at most as precise as the plain product, which stands in for it.
@@ -61,20 +63,22 @@ pub(super) fn dot(b: &mut Builder, site: &Site) -> Result<Value> {
     if let [Some(Attribute::Type(lhs)), Some(Attribute::Type(rhs)), Some(passes)] = asked
         && let Ok(passes) = passes.as_int()
         && lhs == rhs
-        && b.dtype(factors[0]) == DType::F32
+        && b.dtype(operands[0]) == DType::F32
     {
         match (lhs, passes) {
-            (&Type::Element(dtype @ (DType::BF16 | DType::F16)), 1) => factors = factors.map(|x| b.convert(x, dtype)),
+            (&Type::Element(dtype @ (DType::BF16 | DType::F16)), 1) => operands = operands.map(|x| b.convert(x, dtype)),
             (Type::Element(DType::BF16), 3) => dims.precision = OperandPrecision::SplitBf16,
             (_, 1) if *lhs == Type::TF32 => dims.precision = OperandPrecision::Tf32,
             _ => {}
         }
     }
-    Ok(b.emit(Op::Dot(dims.into()), &factors, site.ty()?.clone()))
+    Ok(b.emit(Op::Dot(dims.into()), &operands, site.ty()?.clone()))
 }
 
 pub(super) fn convolution(b: &mut Builder, site: &Site) -> Result<Value> {
-    let (attributes, [lhs, rhs], result) = (site.attributes, factors(b, site)?, site.ty()?);
+    let attributes = site.attributes;
+    let [lhs, rhs] = operands(b, site)?;
+    let result = site.ty()?;
     let roles = |array: &str, outer: &str, feature: &str, shape: &[u64]| -> Result<(ConvolutionDims, Shape)> {
         let spatial = attributes.dims(&format!("{array}_spatial_dimensions"))?;
         let extents: Option<Shape> = spatial.iter().map(|&dim| shape.get(dim).copied()).collect();

@@ -14,7 +14,8 @@ impl Lowering<'_> {
         let config = site.backend_config()?;
         let groups = self.groups(config.get("replica_groups"))?;
         let members = if config.int_or("channel_id", 0i64)? > 0 { Members::Partitions } else { Members::Replicas };
-        let (b, devices) = (&mut self.builder, groups.first().map_or(0, Vec::len) as u64);
+        let b = &mut self.builder;
+        let devices = groups.first().map_or(0, Vec::len) as u64;
         let (&[sent_rows, ..], &[rows, ..], &[slices]) = (b.shape(operand), b.shape(output), b.shape(sizes)) else {
             return Err(invalid!("it takes arrays of rows, and lists of offsets and sizes"));
         };

@@ -46,7 +46,9 @@ impl DeviceMesh {
 /// The axes that run over `size` positions, `stride` apart, in a list of all the partitions.
 pub(super) fn strided_axes(devices: &[u32], size: u32, stride: u32) -> Axes {
     let mut coordinates = vec![0; devices.len()];
-    (0..).zip(devices).for_each(|(position, &device)| coordinates[device as usize] = position / stride % size);
+    for (position, &device) in (0..).zip(devices) {
+        coordinates[device as usize] = position / stride % size;
+    }
     Axis::factors(size, &coordinates)
 }
 
@@ -150,7 +152,9 @@ impl<'a> Lowering<'a> {
                 let op = Op::Spmd(Spmd::Alike(site.attributes.int("group_id")?).into());
                 let [member] = site.exactly()?;
                 let grouped = one(self.builder.infer(op, &[member]))?;
-                site.op.operands.first().into_iter().for_each(|&id| self.values[id] = grouped.clone());
+                if let Some(&id) = site.op.operands.first() {
+                    self.values[id] = grouped.clone();
+                }
                 return Ok(Some(Values::new()));
             }
             "sharding_constraint" | "reshard" => "sharding",

@@ -75,7 +75,8 @@ impl<'a> Symbols<'a> {
         for region in regions {
             total.values += count(&region.arguments);
             for op in &region.operations {
-                let (own, called) = (self.measure(&op.regions, depth + 1, known)?, self.callee(op, depth + 1, known)?);
+                let own = self.measure(&op.regions, depth + 1, known)?;
+                let called = self.callee(op, depth + 1, known)?;
                 total.operations += 1 + own.operations + called.operations;
                 total.values += count(&op.operands) + count(&op.results) + own.values + called.values;
                 total.depth = total.depth.max(1 + own.depth.max(called.depth));

@@ -93,8 +93,16 @@ impl Attribute {
         let length = bytes.len() as u64;
         ensure!(length == ty.bytes() || length == ty.dtype.bytes(), "a constant of type {ty} has {length} bytes");
         match ty.dtype.bits() {
-            1 => bytes.iter_mut().for_each(|byte| *byte = (*byte != 0).into()),
-            bits @ 2..8 => bytes.iter_mut().for_each(|byte| *byte &= (1 << bits) - 1),
+            1 => {
+                for byte in &mut bytes {
+                    *byte = (*byte != 0).into();
+                }
+            }
+            bits @ 2..8 => {
+                for byte in &mut bytes {
+                    *byte &= (1 << bits) - 1;
+                }
+            }
             _ => {}
         }
         Ok(Attribute::Tensor(Literal { ty, bytes: bytes.into() }))

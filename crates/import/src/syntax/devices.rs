@@ -21,10 +21,12 @@ pub(crate) fn device_count(shape: &[i64]) -> Result<u64> {
 
 /// The devices 0, 1, 2 and so on, given this shape and then transposed.
 pub(crate) fn transposed_devices(shape: &[i64], order: &[i64]) -> Result<Vec<i64>> {
-    let (count, order) = (device_count(shape)?, permutation(order, shape.len() as u64)?);
+    let count = device_count(shape)?;
+    let order = permutation(order, shape.len() as u64)?;
     let device = |mut position: i64| {
         let digit = |&dim: &u32| {
-            let (extent, minor) = (shape[dim as usize], &shape[dim as usize + 1..]);
+            let extent = shape[dim as usize];
+            let minor = &shape[dim as usize + 1..];
             let digit = position % extent;
             position /= extent;
             digit * minor.iter().product::<i64>()

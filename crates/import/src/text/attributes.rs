@@ -45,7 +45,8 @@ impl Parser<'_> {
     }
 
     fn named_attribute(&mut self) -> Result<Attribute> {
-        let (start, name) = (self.s.start(), self.alias_name()?);
+        let start = self.s.start();
+        let name = self.alias_name()?;
         match self.alias(name)? {
             Some(Alias::Attribute(attribute)) => Ok(attribute),
             Some(_) => Ok(Attribute::Opaque),
@@ -95,7 +96,8 @@ impl Parser<'_> {
             (Some(b'['), _) => Ok(Attribute::Array(this.list("[", "]", Self::bare_value)?.into())),
             (Some(b'<'), _) => this.fields(),
             (Some(b'0'..=b'9' | b'-'), _) => {
-                let (start, digits) = (this.s.start(), this.s.number()?);
+                let start = this.s.start();
+                let digits = this.s.number()?;
                 this.placed(start, constants::scalar(digits, None))
             }
             (_, "" | "true" | "false" | "dense" | "array") => this.attribute(),

@@ -32,14 +32,16 @@ fn encode(digits: &str, dtype: DType) -> Option<u128> {
         return digits.parse().ok().map(|value| dtype.encode(Number::Float(value)));
     }
     // MLIR's plain integers have no sign of their own, so they are written in either range.
-    let (value, count): (i128, i128) = (digits.parse().ok()?, 1 << dtype.bits().min(64));
+    let value: i128 = digits.parse().ok()?;
+    let count: i128 = 1 << dtype.bits().min(64);
     let least = if dtype.is_unsigned() { 0 } else { -count / 2 };
     (least..count).contains(&value).then(|| dtype.encode(Number::Int(value)))
 }
 
 /// The bytes of a string such as `"0x0A0B"`.
 fn hex_string(s: &mut Scanner) -> Result<Vec<u8>> {
-    let (start, digits) = (s.start(), s.raw_string()?);
+    let start = s.start();
+    let digits = s.raw_string()?;
     let bytes = digits.strip_prefix("0x").and_then(|digits| digits.as_bytes().chunks(2).map(hex_byte).collect());
     bytes.ok_or_else(|| s.error_at(start, "expected `0x` and pairs of hexadecimal digits"))
 }
@@ -104,7 +106,8 @@ impl Parser<'_> {
         self.s.expect(":")?;
         let ty = self.ty()?;
         if self.resources.is_none() {
-            let (mut s, mut found) = (self.s, FxHashMap::default());
+            let mut s = self.s;
+            let mut found = FxHashMap::default();
             if let Some(start) = self.text.rfind("{-#") {
                 s.position = start;
                 index_resources(&mut s, ["{-#", "#-}"], 2, &mut found)?;

@@ -121,7 +121,8 @@ impl<'a> Parser<'a> {
             }
             offset += line.len();
         }
-        let (types, scopes) = (ValueTypes::default(), vec![FxHashMap::default()]);
+        let types = ValueTypes::default();
+        let scopes = vec![FxHashMap::default()];
         Self {
             s: Scanner::new(text),
             text,
@@ -143,7 +144,8 @@ impl<'a> Parser<'a> {
 
     /// `#name` or `!name`.
     fn alias_name(&mut self) -> Result<&'a str> {
-        let (start, sigil) = (self.s.start(), if self.s.at("#") { "#" } else { "!" });
+        let start = self.s.start();
+        let sigil = if self.s.at("#") { "#" } else { "!" };
         self.s.prefixed(sigil)?;
         Ok(&self.text[start..self.s.position])
     }
@@ -212,8 +214,8 @@ impl<'a> Parser<'a> {
         op.location = self.trailing_location()?;
         op.location.source.get_or_insert_with(|| format!("line {line} of the program").into());
 
-        let (given, named) =
-            (draft.results.len() as u64, names.iter().map(|(_, count)| u64::from(*count)).sum::<u64>());
+        let given = draft.results.len() as u64;
+        let named = names.iter().map(|(_, count)| u64::from(*count)).sum::<u64>();
         if !names.is_empty() && named != given {
             return Err(self.s.error_at(start, format!("the operation has {given} results, and {named} are named")));
         }

@@ -168,7 +168,8 @@ impl Parser<'_> {
         if self.s.at("(") {
             return self.functional_type(draft);
         }
-        let (start, mut types) = (self.s.start(), self.type_list()?);
+        let start = self.s.start();
+        let mut types = self.type_list()?;
         let arrow = self.s.eat("->") || self.s.eat_word("to");
         if arrow || passes_on {
             self.check_operands(start, &draft.operands, &types)?;

@@ -143,7 +143,8 @@ impl<'a> Scanner<'a> {
     /// What stands between a pair of quotes, with its escapes as written.
     pub fn raw_string(&mut self) -> Result<&'a str> {
         self.expect("\"")?;
-        let (start, bytes) = (self.position, self.text.as_bytes());
+        let start = self.position;
+        let bytes = self.text.as_bytes();
         let mut end = start;
         loop {
             match bytes.get(end) {
@@ -162,8 +163,10 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn string_bytes(&mut self) -> Result<Vec<u8>> {
-        let (start, raw) = (self.start(), self.raw_string()?);
-        let (mut rest, mut bytes) = (raw.as_bytes(), Vec::new());
+        let start = self.start();
+        let raw = self.raw_string()?;
+        let mut rest = raw.as_bytes();
+        let mut bytes = Vec::new();
         while !rest.is_empty() {
             let (byte, length) = match rest {
                 [b'\\', b'n', ..] => (Some(b'\n'), 2),
@@ -193,7 +196,8 @@ impl<'a> Scanner<'a> {
 
     /// Steps over a pair of brackets of any kind, and all within it.
     pub fn skip_brackets(&mut self) -> Result<()> {
-        let (start, mut depth) = (self.start(), 0usize);
+        let start = self.start();
+        let mut depth = 0usize;
         loop {
             match self.rest().chars().next() {
                 None => return Err(self.error_at(start, "the bracket is never closed")),

@@ -100,7 +100,8 @@ impl Parser<'_> {
         }
         // Each input has its two arguments together here, and apart in the region.
         self.s.expect_word("reducer")?;
-        let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
+        let mut firsts = Vec::new();
+        let mut seconds = Vec::new();
         while self.s.eat("(") {
             firsts.push(self.argument()?);
             self.s.expect(",")?;
@@ -115,7 +116,8 @@ impl Parser<'_> {
     /// The region that applies one operation to two values of a type.
     fn application(&mut self, name: &str, ty: Type) -> Result<Region> {
         let [first, second, result] = [(); 3].map(|()| self.types.define(ty.clone()));
-        let (arguments, result) = (vec![first?, second?], result?);
+        let arguments = vec![first?, second?];
+        let result = result?;
         let name = name.replacen("mhlo.", "stablehlo.", 1).into();
         let apply = Operation { name, operands: arguments.clone(), results: vec![result], ..Operation::default() };
         let end = Operation { name: "return".into(), operands: vec![result], ..Operation::default() };

@@ -41,7 +41,8 @@ impl Parser<'_> {
     }
 
     fn dialect_type(&mut self) -> Result<Type> {
-        let (start, name) = (self.s.start(), self.alias_name()?);
+        let start = self.s.start();
+        let name = self.alias_name()?;
         match (name, self.alias(name)?) {
             (_, Some(Alias::Type(ty))) => Ok(ty),
             ("!stablehlo.token" | "!mhlo.token", _) => Ok(Type::token()),

@@ -26,7 +26,9 @@ fn arrays<'a>(types: impl IntoIterator<Item = &'a TensorType>, tuples: &[Tuple])
 /// The position whose coordinates along each list of dimensions are the ones beside it.
 fn assemble(parts: &[(&[usize], &[u64])]) -> Shape {
     let mut position = Shape::from_elem(0, parts.iter().map(|part| part.0.len()).sum());
-    parts.iter().flat_map(|part| part.0.iter().zip(part.1)).for_each(|(&dim, &coordinate)| position[dim] = coordinate);
+    for (&dim, &coordinate) in parts.iter().flat_map(|(dims, coordinates)| dims.iter().zip(*coordinates)) {
+        position[dim] = coordinate;
+    }
     position
 }
 

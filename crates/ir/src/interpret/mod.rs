@@ -103,7 +103,8 @@ fn map(op: &Op, operands: &[&Literal], ty: &TensorType) -> Option<Literal> {
 
 /// Every position of an array, in row-major order.
 fn positions(shape: &[u64]) -> impl Iterator<Item = Shape> + use<> {
-    let (shape, strides) = (Shape::from(shape), crate::strides(shape));
+    let strides = crate::strides(shape);
+    let shape = Shape::from(shape);
     (0..shape.iter().product()).map(move |flat: u64| strides.iter().zip(&shape).map(|(s, n)| flat / s % n).collect())
 }
 

@@ -5,7 +5,8 @@ use crate::{IndexedDims, Literal, Op, Shape, TensorType, other_dims};
 
 pub(super) fn apply(op: &Op, operands: &[&Literal], ty: &TensorType) -> Option<Literal> {
     let x = *operands.first()?;
-    let (rank, extents) = (x.ty.rank(), &x.ty.shape);
+    let rank = x.ty.rank();
+    let extents = &x.ty.shape;
     let read = |coordinate: &dyn Fn(usize) -> u64| at(x, &(0..rank).map(coordinate).collect::<Shape>());
     let clamped = |start: i128, dim: usize, size: u64| start.clamp(0, (extents[dim] - size).into()) as u64;
     let starts = |scalars: &[&Literal], sizes: &[u64]| -> Shape {
@@ -67,7 +68,8 @@ pub(super) fn undilate(position: i64, dilation: u64, extent: u64) -> Option<u64>
 /// in that window.
 pub(super) fn window_of(dims: &IndexedDims, indices: &Literal, rank: usize, position: &[u64]) -> (Vec<i128>, Vec<u64>) {
     let batch: Shape = other_dims(position.len(), &dims.window).iter().map(|&dim| position[dim]).collect();
-    let (mut starts, mut offsets) = (vec![0; rank], vec![0; rank]);
+    let mut starts = vec![0; rank];
+    let mut offsets = vec![0; rank];
     for (component, &dim) in dims.index_map.iter().enumerate() {
         starts[dim] = indices.ty.dtype.decode(at(indices, &[&batch[..], &[component as u64]].concat())).as_i128();
     }

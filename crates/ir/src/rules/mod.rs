@@ -113,7 +113,8 @@ impl<'a> Signature<'a> {
             Op::Constant(literal) => {
                 self.exactly::<0>()?;
                 check_type(&literal.ty)?;
-                let (ty, size) = (&literal.ty, literal.bytes.len() as u64);
+                let ty = &literal.ty;
+                let size = literal.bytes.len() as u64;
                 require!(literal.is_splat() || size == ty.bytes(), "{size} bytes do not make {ty}");
                 ty.clone()
             }

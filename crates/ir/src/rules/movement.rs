@@ -5,7 +5,8 @@ use crate::{IndexedDims, Shape, TensorType, other_dims};
 
 impl Signature<'_> {
     pub(super) fn broadcast(&self, dims: &[usize]) -> Verdict<TensorType> {
-        let ([operand], result) = (self.exactly()?, self.stated(0)?);
+        let [operand] = self.exactly()?;
+        let result = self.stated(0)?;
         check_dims(dims, result.rank())?;
         require!(dims.len() == operand.rank(), "each dimension of the operand needs a place");
         let fits = operand.shape.iter().zip(dims).all(|(&extent, &dim)| extent == 1 || extent == result.shape[dim]);
@@ -14,7 +15,8 @@ impl Signature<'_> {
     }
 
     pub(super) fn reshape(&self) -> Verdict<TensorType> {
-        let ([operand], result) = (self.exactly()?, self.stated(0)?);
+        let [operand] = self.exactly()?;
+        let result = self.stated(0)?;
         require!(operand.elements() == result.elements(), "{result} has another number of elements");
         Ok(result.with_dtype(operand.dtype))
     }

@@ -69,7 +69,8 @@ impl Signature<'_> {
     }
 
     pub(super) fn convolution(&self, dims: &Convolution) -> Verdict<TensorType> {
-        let ([input, kernel], output) = (self.exactly()?, self.stated(0)?);
+        let [input, kernel] = self.exactly()?;
+        let output = self.stated(0)?;
         require!(input.dtype == kernel.dtype, "the input and the kernel must be of one element type");
         for (roles, ty) in [(&dims.input, input), (&dims.kernel, kernel), (&dims.output, output)] {
             check_permutation(&[&[roles.outer, roles.feature][..], &roles.spatial].concat(), ty.rank())?;
@@ -107,7 +108,8 @@ impl Signature<'_> {
     }
 
     pub(super) fn rng_bits(&self, algorithm: RngAlgorithm) -> Verdict {
-        let ([state], bits) = (self.exactly()?, self.stated(1)?);
+        let [state] = self.exactly()?;
+        let bits = self.stated(1)?;
         let sized = matches!((algorithm, &state.shape[..]), (_, [2]) | (RngAlgorithm::Philox, [3]));
         require!(state.dtype == DType::U64 && sized, "the state does not suit {algorithm:?}");
         let plain = bits.dtype.is_integer() || bits.dtype.is_float();

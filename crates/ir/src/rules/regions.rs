@@ -111,7 +111,8 @@ impl Signature<'_> {
         let (index, arguments) = self.operands.split_first().ok_or("it takes an index")?;
         require!(**index == TensorType::scalar(DType::I32), "the index must be an i32 scalar");
         let first = branches.first().ok_or("it needs a branch")?;
-        let (arguments, results) = (owned(arguments), first.types(&first.results));
+        let arguments = owned(arguments);
+        let results = first.types(&first.results);
         branches.iter().try_for_each(|branch| check_region(branch, &arguments, &results))?;
         Ok(results)
     }
@@ -125,7 +126,8 @@ fn element_types(arrays: &[&TensorType]) -> Verdict<Types> {
 }
 
 pub(super) fn check_region(region: &Graph, parameters: &[TensorType], results: &[TensorType]) -> Verdict<()> {
-    let (takes, gives) = (region.types(region.parameters()), region.types(&region.results));
+    let takes = region.types(region.parameters());
+    let gives = region.types(&region.results);
     require!(*takes == *parameters, "a region takes ({}), not ({})", list(&takes), list(parameters));
     require!(*gives == *results, "a region gives ({}), not ({})", list(&gives), list(results));
     Ok(())

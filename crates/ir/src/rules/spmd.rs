@@ -51,7 +51,8 @@ impl Signature<'_> {
             CollectiveKind::AllToAll { split, concatenate } => [split, concatenate],
             _ => return Ok(operand.clone()),
         };
-        let (shape, mut result) = (self.stated_shape(operand.rank())?, operand.clone());
+        let shape = self.stated_shape(operand.rank())?;
+        let mut result = operand.clone();
         for dim in resized {
             check_dims(&[dim], operand.rank())?;
             result.shape[dim] = shape[dim];

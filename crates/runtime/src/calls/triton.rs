@@ -143,9 +143,14 @@ impl Kernel {
     /// The first launch waits for the device, if there are candidates to choose among.
     pub fn launch(&self, buffers: &[Buffer], scratch: &Scratch) -> Result<()> {
         let stream = self.device.queue().stream()?;
-        let chosen = self.chosen.get().map_or_else(|| self.tune(stream, buffers, scratch), |&known| Ok(known));
-        let candidate = &self.candidates[*chosen.map(|number| self.chosen.get_or_init(|| number))?];
-        candidate.launch(stream, buffers, scratch).map_err(|why| self.explain(why))
+        let chosen = match self.chosen.get() {
+            Some(&known) => known,
+            None => {
+                let fastest = self.tune(stream, buffers, scratch)?;
+                *self.chosen.get_or_init(|| fastest)
+            }
+        };
+        self.candidates[chosen].launch(stream, buffers, scratch).map_err(|why| self.explain(why))
     }
 
     fn explain(&self, why: Error) -> Error {

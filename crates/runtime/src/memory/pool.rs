@@ -65,8 +65,16 @@ pub struct Pool<S> {
 
 impl<S> Pool<S> {
     pub fn new(packing: Packing) -> Self {
-        let (segments, holes, holes_by_place, spare) = Default::default();
-        Self { packing, segments, next_segment: 0, holes, holes_by_place, spare, held: 0, idle: 0 }
+        Self {
+            packing,
+            segments: BTreeMap::new(),
+            next_segment: 0,
+            holes: BTreeSet::new(),
+            holes_by_place: BTreeMap::new(),
+            spare: BTreeSet::new(),
+            held: 0,
+            idle: 0,
+        }
     }
 
     /// The bytes of all segments.

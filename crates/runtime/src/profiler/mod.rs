@@ -106,7 +106,9 @@ impl Profile {
     pub fn stop(self) -> Vec<u8> {
         let mut timelines = Self::close();
         std::mem::forget(self);
-        timelines.iter_mut().for_each(Timeline::finish);
+        for timeline in &mut timelines {
+            timeline.finish();
+        }
         timelines.sort_by_key(|timeline| timeline.device.id());
         xspace::encode(&timelines)
     }

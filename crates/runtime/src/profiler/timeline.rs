@@ -105,8 +105,15 @@ impl Timeline {
         let closer = |best: (Duration, _, _), _| try_once().map(|next| if next.0 < best.0 { next } else { best });
         let (_, origin, event) = (1..CLOCK_TRIES).try_fold(try_once()?, closer)?;
         let landmark = (event, Duration::ZERO);
-        let (streams, subjects, spans, pending) = Default::default();
-        Ok(Self { device: device.clone(), origin, landmark, streams, subjects, spans, pending })
+        Ok(Self {
+            device: device.clone(),
+            origin,
+            landmark,
+            streams: Vec::new(),
+            subjects: HashMap::new(),
+            spans: Vec::new(),
+            pending: VecDeque::new(),
+        })
     }
 
     pub fn push(&mut self, stream: &hip::Stream, activity: Activity, start: hip::Event, end: hip::Event) {

@@ -65,8 +65,10 @@ impl Frame {
         let schedule = loaded.schedule();
         let spill = device.spill();
         let now = spill.map_or(u64::MAX, |spill| spill.now());
-        for argument in arguments.list.iter().filter(|_| spill.is_some()) {
-            argument.contents.note_use(now);
+        if spill.is_some() {
+            for argument in &arguments.list {
+                argument.contents.note_use(now);
+            }
         }
         let spilled = match spill {
             Some(spill) => spill.allocate(device, schedule.spill_bytes)?,

@@ -46,8 +46,8 @@ struct Station<'a> {
     device: &'a Device,
     /// The end of its queue before the first copy.
     begun: u64,
-    /// For the compute stream and the collective one, pinned memory with its size, the last being the largest. Earlier rounds may still be using the
-    /// others.
+    /// For the compute stream and the collective one, pinned memory with its size, the last being the largest.
+    /// Earlier rounds may still be using the others.
     outboxes: [Vec<(Allocation, u64)>; 2],
 }
 

@@ -75,7 +75,8 @@ impl Pass<'_> {
         let arguments = b.copy_parameters(graph);
         let mut status = Ok(());
         let mut results = b.inline_with(graph, &arguments, |b, node, operands| {
-            let (mut node, mut operands) = (node.clone(), Values::from(operands));
+            let mut node = node.clone();
+            let mut operands = Values::from(operands);
             b.location = node.location.clone();
             if matches!(node.op, Op::While { .. } | Op::Case { .. }) && status.is_ok() {
                 status = self.guard(b, &mut node.op, &mut operands, of(&node.operands));
@@ -94,7 +95,9 @@ impl Pass<'_> {
         let mut leaders: Vec<u32> = (0..self.devices.count() as u32).collect();
         self.connect(op, &mut leaders)?;
         let mut sets = vec![Vec::new(); leaders.len()];
-        (0..leaders.len() as u32).for_each(|device| sets[leader(&leaders, device) as usize].push(device));
+        for device in 0..leaders.len() as u32 {
+            sets[leader(&leaders, device) as usize].push(device);
+        }
         sets.retain(|set| !set.is_empty());
         match op {
             _ if sets.len() == leaders.len() => {}
@@ -130,8 +133,11 @@ impl Pass<'_> {
     /// What holds of a loop's operands in every iteration.
     fn steady_state(&self, body: &Graph, mut state: Vec<Agreement>) -> Result<Vec<Agreement>> {
         for _ in 0..LOOP_PASSES {
-            let (agreements, before) = (self.analyse(body, &state)?, state.clone());
-            state.iter_mut().zip(&body.results).for_each(|(own, &next)| *own = own.clone().and(&agreements[next]));
+            let agreements = self.analyse(body, &state)?;
+            let before = state.clone();
+            for (own, &next) in state.iter_mut().zip(&body.results) {
+                *own = own.clone().and(&agreements[next]);
+            }
             if state == before {
                 return Ok(state);
             }
@@ -150,7 +156,9 @@ impl Pass<'_> {
                 _ if rounds(graph, node) => Agreement::None,
                 _ => inherited,
             };
-            node.results.iter().for_each(|&result| agreements[result] = agreement.clone());
+            for &result in &node.results {
+                agreements[result] = agreement.clone();
+            }
         }
         Ok(agreements)
     }

@@ -29,14 +29,17 @@ pub(super) fn combine(graph: &Graph) -> Result<Graph> {
         let small = is_all_reduce(&node.op) && graph.ty(node.operands[0]).bytes() <= SMALL_BYTES;
         schedule.resize_with(schedule.len().max(stage + 1), Default::default);
         if small { &mut schedule[stage].1 } else { &mut schedule[stage].0 }.push(node);
-        node.results.iter().for_each(|&result| stages[result] = stage + usize::from(small));
+        for &result in &node.results {
+            stages[result] = stage + usize::from(small);
+        }
     }
 
     let mut b = Builder::new();
     let mut copies: FxHashMap<_, _> = graph.parameters().iter().copied().zip(b.copy_parameters(graph)).collect();
     for (others, reductions) in schedule {
         for node in others {
-            let (mut node, operands): (_, Values) = (node.clone(), node.operands.iter().map(|x| copies[x]).collect());
+            let mut node = node.clone();
+            let operands: Values = node.operands.iter().map(|x| copies[x]).collect();
             if node.op.takes_tokens() {
                 for region in node.op.regions_mut() {
                     *region = Arc::new(combine(region)?);
@@ -58,7 +61,8 @@ fn is_all_reduce(op: &Op) -> bool {
 
 /// The nodes with the same groups and region, and so the same element type, in the order of their first.
 fn by_operation(nodes: Vec<&Node>) -> Vec<Vec<&Node>> {
-    let (mut numbers, mut classes) = (FxHashMap::default(), Vec::new());
+    let mut numbers = FxHashMap::default();
+    let mut classes = Vec::new();
     for node in nodes {
         let number = *numbers.entry(&node.op).or_insert(classes.len());
         classes.resize_with(classes.len().max(number + 1), Vec::new);

@@ -10,7 +10,8 @@ pub(super) struct Groups(pub Vec<Vec<u32>>);
 
 impl Groups {
     pub fn new(collective: &Collective, devices: &Devices) -> Result<Self> {
-        let (&Devices { replicas, partitions, .. }, pairs) = (devices, collective.kind == CollectiveKind::Permute);
+        let &Devices { replicas, partitions, .. } = devices;
+        let pairs = collective.kind == CollectiveKind::Permute;
         let count = match collective.members {
             Members::Replicas | Members::WholeReplicas => replicas,
             Members::Partitions => partitions,

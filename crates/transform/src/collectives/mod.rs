@@ -27,7 +27,8 @@ const ROW_ALIGNMENT: u64 = 16;
 pub(crate) fn expand(graph: &Graph, devices: &Devices) -> Result<Graph> {
     rewrite(&hoist::hoist_reductions(&combine::combine(graph)?)?, &mut |b, op, operands, types| {
         let by_partitions = |b: &mut Builder, op| {
-            let (device, partitions) = (b.infer(Op::DeviceIndex, &[]), b.scalar(DType::U32, devices.partitions));
+            let device = b.infer(Op::DeviceIndex, &[]);
+            let partitions = b.scalar(DType::U32, devices.partitions);
             b.binary(op, device, partitions)
         };
         let result = match op.spmd() {
@@ -55,7 +56,8 @@ fn drop_annotation(b: &mut Builder, op: &Op, operands: &[Value], types: &[Tensor
         Some(Spmd::TileIndices) => Values::from_elem(b.splat(DType::I32, &types[0].shape, 0), 1),
         Some(Spmd::Manual(manual)) if manual.axes.is_empty() => b.inline(&manual.body, operands).into(),
         Some(Spmd::Manual(manual)) => {
-            let (count, location) = (manual.axes[0].coordinates.len(), &b.location);
+            let count = manual.axes[0].coordinates.len();
+            let location = &b.location;
             let problem = format!("the manual region from {location} is for {count} devices, and is compiled for one");
             return Err(Error::Invalid(problem));
         }
@@ -255,8 +257,11 @@ fn uneven_all_reduce(b: &mut Builder, x: Value, combine: &Graph, groups: &Groups
         let long_enough = groups.0.iter().filter(|group| member < group.len());
         let pairs: Vec<_> = long_enough.flat_map(|group| group.iter().map(|&to| (group[member], to))).collect();
         let mut receives = vec![0; devices.count()];
-        pairs.iter().for_each(|&(_, to)| receives[to as usize] = 1);
-        let (term, receives) = (permute(b, x, pairs, devices), look_up(b, DType::Bool, &receives, device));
+        for &(_, to) in &pairs {
+            receives[to as usize] = 1;
+        }
+        let term = permute(b, x, pairs, devices);
+        let receives = look_up(b, DType::Bool, &receives, device);
         let term = b.convert(term, sum_type);
         let combined = if member == 0 { term } else { apply(b, widened.as_deref().unwrap_or(combine), total, term)? };
         total = b.select(receives, combined, total);

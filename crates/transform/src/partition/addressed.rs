@@ -29,7 +29,8 @@ impl Partitioner<'_> {
         is_term: bool,
     ) -> Values {
         let part = |(dim, axes): &(usize, Axes)| {
-            let (extent, length) = (self.graph.shape(node.operands[0])[*dim], self.mesh.b.shape(x[0])[*dim]);
+            let extent = self.graph.shape(node.operands[0])[*dim];
+            let length = self.mesh.b.shape(x[0])[*dim];
             Part {
                 dim: *dim,
                 first: self.mesh.look_up(DType::I64, |each| Axis::position(axes, each) * length),
@@ -71,20 +72,24 @@ fn or_zeros(b: &mut Builder, held: Value, x: Value) -> Value {
 /// Positions of any integer type as `I64`, moved into `0..=last`.
 fn clamp(b: &mut Builder, positions: Value, last: u64) -> Value {
     let wide = if b.dtype(positions).is_signed() { DType::I64 } else { DType::U64 };
-    let (positions, first, last) = (b.convert(positions, wide), b.scalar(wide, 0), b.scalar(wide, last));
+    let positions = b.convert(positions, wide);
+    let first = b.scalar(wide, 0);
+    let last = b.scalar(wide, last);
     let raised = b.max(positions, first);
     let clamped = b.min(raised, last);
     b.convert(clamped, DType::I64)
 }
 
 fn within(b: &mut Builder, positions: Value, length: u64) -> Value {
-    let (unsigned, length) = (b.convert(positions, DType::U64), b.scalar(DType::U64, length));
+    let unsigned = b.convert(positions, DType::U64);
+    let length = b.scalar(DType::U64, length);
     b.lt(unsigned, length)
 }
 
 /// The block of `shape` that begins at `starts`, which along `dims` may lie outside `x`, and where it does not.
 fn overhanging(b: &mut Builder, mut x: Value, starts: &mut [Value], shape: &[u64], dims: &[usize]) -> (Value, Value) {
-    let (mut inside, zero) = (b.splat(DType::Bool, shape, true), b.scalar(b.dtype(x), 0));
+    let mut inside = b.splat(DType::Bool, shape, true);
+    let zero = b.scalar(b.dtype(x), 0);
     for &dim in dims {
         let steps = b.iota(DType::I64, shape, dim);
         let positions = b.add(steps, starts[dim]);
@@ -107,7 +112,9 @@ impl Part {
 
 /// A block, and where this partition holds it.
 fn read_block(b: &mut Builder, parts: &[Part], x: Value, starts: &mut [Value], shape: &[u64]) -> (Value, Value) {
-    parts.iter().for_each(|part| starts[part.dim] = part.start(b, starts[part.dim], shape[part.dim]));
+    for part in parts.iter() {
+        starts[part.dim] = part.start(b, starts[part.dim], shape[part.dim]);
+    }
     overhanging(b, x, starts, shape, &parts.iter().map(|part| part.dim).collect::<Vec<_>>())
 }
 
@@ -135,8 +142,8 @@ fn localise(b: &mut Builder, parts: &[Part], dims: &IndexedDims, indices: &mut V
     let mut held = b.splat(DType::Bool, &batch, true);
     let mut components = Values::new();
     for (number, dim) in (0..).zip(&dims.index_map) {
-        let (stated, part) =
-            (b.slice_dim(*indices, last, number..number + 1), parts.iter().find(|part| part.dim == *dim));
+        let stated = b.slice_dim(*indices, last, number..number + 1);
+        let part = parts.iter().find(|part| part.dim == *dim);
         let mut component = match clamps {
             true => clamp(b, stated, part.map_or(ir::MAX_ELEMENTS, |part| part.extent - 1)),
             false => b.convert(stated, DType::I64),

@@ -10,8 +10,8 @@ use super::factors::{Factor, Place, Role, factors};
 use super::local::Partitioner;
 use super::warnings::MIN_LARGE_BYTES;
 
-/// Products gather a factor, or sum whole results, as a matter of course. From this size that is worth a warning.
-const MIN_LARGE_FACTOR: u64 = 1 << 30;
+/// Products gather an operand, or sum whole results, as a matter of course. From this size that is worth a warning.
+const MIN_LARGE_OPERAND_BYTES: u64 = 1 << 30;
 
 /// How an operation is to be cut.
 pub(super) struct Choice {
@@ -40,7 +40,8 @@ fn arrays(node: &Node) -> Values {
 
 impl Partitioner<'_> {
     pub(super) fn choose(&self, node: &Node, wanted: &[Sharding]) -> Choice {
-        let (factors, terms) = (factors(self.graph, node), self.terms(node));
+        let factors = factors(self.graph, node);
+        let terms = self.terms(node);
         let chosen = self.cut_factors(node, &factors, wanted, terms.as_ref().map_or(&[], |(held, _)| &held.unreduced));
         let mut shardings = self.shardings(node, &factors, &chosen);
         self.report_gathering(node, &factors, &shardings, wanted);
@@ -82,7 +83,8 @@ impl Partitioner<'_> {
 
     /// Each factor's number with the axes that an array proposes for it, the best offers first.
     fn offers(&self, node: &Node, factors: &[Factor], wanted: &[Sharding]) -> Vec<(Reason, usize, Axes)> {
-        let (arrays, operands) = (arrays(node), node.operands.len());
+        let arrays = arrays(node);
+        let operands = node.operands.len();
         let axes_at = |&Place { array, ref dims }: &Place| {
             let sharding = if array < operands { self.held(arrays[array])? } else { &wanted[array - operands] };
             Some(joined(self.graph.shape(arrays[array]), &sharding.dims, dims))
@@ -127,9 +129,11 @@ impl Partitioner<'_> {
     /// The axes of each factor, none of which are among `taken`.
     fn cut_factors(&self, node: &Node, factors: &[Factor], wanted: &[Sharding], taken: &[Axis]) -> Vec<Axes> {
         let arrays = arrays(node);
-        let (mut chosen, mut used) = (vec![Axes::new(); factors.len()], [self.mesh.manual, taken].concat());
+        let mut chosen = vec![Axes::new(); factors.len()];
+        let mut used = [self.mesh.manual, taken].concat();
         for (reason, number, mut offer) in self.offers(node, factors, wanted) {
-            let (factor, own) = (&factors[number], chosen[number].len());
+            let factor = &factors[number];
+            let own = chosen[number].len();
             let mut divides = factor.divides;
             if reason == Reason::Displaced {
                 offer = [&chosen[number][..], &without(&offer, &used)].concat();
@@ -186,7 +190,7 @@ impl Partitioner<'_> {
         let sharded = (0..arrays.len()).filter(|&array| parts(&shardings[array]) > 1);
         let largest_share = sharded.map(|array| bytes(array) / parts(&shardings[array])).max().unwrap_or(0);
         let least = match node.op {
-            Op::Dot(_) | Op::Convolution(_) | Op::Reduce { .. } => MIN_LARGE_FACTOR,
+            Op::Dot(_) | Op::Convolution(_) | Op::Reduce { .. } => MIN_LARGE_OPERAND_BYTES,
             _ => MIN_LARGE_BYTES.max(largest_share + 1),
         };
         for (array, &value) in arrays.iter().enumerate() {

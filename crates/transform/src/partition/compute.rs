@@ -29,9 +29,9 @@ impl Partitioner<'_> {
         let mut values = self.tiles_of(&node.operands, &operands);
         let mut types = self.result_types(node, &results);
         let b = &mut *self.mesh.b;
-        // The factors of a product may be padded with zeros.
+        // The operands of a product may be padded with zeros.
         if matches!(op, Op::Dot(_) | Op::Convolution(_)) && !neutral::has_zero(b.dtype(values[0])) {
-            values = values.iter().map(|&factor| b.convert(factor, DType::BF16)).collect();
+            values = values.iter().map(|&operand| b.convert(operand, DType::BF16)).collect();
         }
         if factors.iter().any(|(factor, axes)| matches!(factor.role, Role::Reduced | Role::Swept) && !axes.is_empty()) {
             terms::widen(b, &mut op, &mut values, &mut types);
@@ -84,7 +84,8 @@ impl Partitioner<'_> {
 
     /// Does what a factor's role asks for where `axes` cut it.
     fn adapt(&mut self, node: &Node, work: &mut Work, factor: &Factor, axes: Axes, result: &Sharding) {
-        let (first, last) = (factor.places[0].dims[0], factor.places[factor.places.len() - 1].dims[0]);
+        let first = factor.places[0].dims[0];
+        let last = factor.places[factor.places.len() - 1].dims[0];
         let is_cut = |place: &Place| {
             work.operands.get(place.array).is_some_and(|operand| !operand.sharding.dims[place.dims[0]].is_empty())
         };
@@ -142,7 +143,8 @@ impl Partitioner<'_> {
                 self.mesh.reshard(whole, &ty, result)
             }
             Op::Iota { dim } if !result.dims[dim].is_empty() => {
-                let (axes, ty) = (&result.dims[dim], &types[0]);
+                let axes = &result.dims[dim];
+                let ty = &types[0];
                 let start = self
                     .mesh
                     .index(ty.shape[dim] * Axis::count(axes), |each| Axis::position(axes, each) * ty.shape[dim]);
@@ -164,7 +166,8 @@ impl Partitioner<'_> {
             Op::Scatter { combine, .. } => (combine, 0),
             _ => return Some(BinaryOp::Add),
         };
-        let (identity, reduction) = (neutral::identity(combine)?, combine.as_binary()?);
+        let identity = neutral::identity(combine)?;
+        let reduction = combine.as_binary()?;
         let dtype = self.mesh.b.dtype(x[0]);
         let is_usual = |literal: &ir::Literal| {
             literal.is_splat() && reduction.identity(dtype).is_some_and(|usual| dtype.encode(usual) == literal.bits(0))

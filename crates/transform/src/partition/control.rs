@@ -9,8 +9,9 @@ use super::warnings::MIN_LARGE_BYTES;
 impl Partitioner<'_> {
     pub(super) fn control_flow(&mut self, id: NodeId, node: &Node) -> Vec<Tile> {
         let results: Vec<Sharding> = node.results.iter().map(|&result| self.planned(result)).collect();
-        let (context, manual, plans) =
-            (self.context, self.mesh.manual, self.plan.regions.get(&id).map_or(&[][..], Vec::as_slice));
+        let context = self.context;
+        let manual = self.mesh.manual;
+        let plans = self.plan.regions.get(&id).map_or(&[][..], Vec::as_slice);
         let parameters: Vec<Sharding> = match node.op.regions().first() {
             Some(region) => region.parameters().iter().map(|&each| planned(context, &plans[0], region, each)).collect(),
             None => results.clone(),
@@ -33,11 +34,14 @@ impl Partitioner<'_> {
     }
 
     pub(super) fn manual(&mut self, id: NodeId, node: &Node, region: &Manual) -> Vec<Tile> {
-        let (plan, body, outer) = (&self.plan.regions[&id][0], &region.body, self.mesh.manual);
+        let plan = &self.plan.regions[&id][0];
+        let body = &region.body;
+        let outer = self.mesh.manual;
         let all = [outer, &without(&region.axes, outer)].concat();
         // The shardings on the two sides of the border, which describe the same tiles if those are equal.
         let border = |stated: &Sharding, chosen: &Sharding, shape: &[u64]| {
-            let (mut outside, mut inside) = (within(stated, outer), within(chosen, &all));
+            let mut outside = within(stated, outer);
+            let mut inside = within(chosen, &all);
             for ((outside, inside), &extent) in outside.dims.iter_mut().zip(&mut inside.dims).zip(shape) {
                 inside.truncate(prefix_where(inside, |axes| is_even(extent, axes)).len());
                 outside.retain(|axis| all.contains(axis));
@@ -73,18 +77,24 @@ impl Partitioner<'_> {
             self.context.warnings.made_whole("a callback", &node.location, what, self.graph.ty(data));
         }
         let operands = self.tiles_of(&node.operands, &inputs);
-        let (manual, partitions) = (self.mesh.manual, self.context.partitions);
+        let manual = self.mesh.manual;
+        let partitions = self.context.partitions;
         if Axis::count(manual) == partitions.into() {
             return tiles(self.mesh.b.copy_node(self.graph, node, &operands), outputs);
         }
         let named = self.context.channels.iter().find(|each| each.0 == channel).map(|each| each.1);
         let mut sets: Vec<Vec<u32>> = vec![Vec::new(); Axis::count(manual) as usize];
-        (0..partitions).for_each(|each| sets[Axis::position(manual, each as usize) as usize].push(each));
-        sets.iter_mut().for_each(|set| set.sort_by_key(|&partition| Some(partition) != named));
+        for each in 0..partitions {
+            sets[Axis::position(manual, each as usize) as usize].push(each);
+        }
+        for set in &mut sets {
+            set.sort_by_key(|&partition| Some(partition) != named);
+        }
         let idle =
             self.mesh.look_up(DType::I32, |partition| sets.iter().all(|set| set[0] as usize != partition).into());
 
-        let (graph, b) = (self.graph, &mut *self.mesh.b);
+        let graph = self.graph;
+        let b = &mut *self.mesh.b;
         let types = b.types(&operands);
         let skip = |b: &mut Builder, x: &[Value]| {
             let data = node.results[..node.results.len() - 1]

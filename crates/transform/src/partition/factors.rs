@@ -69,7 +69,8 @@ pub(super) fn aligned(arrays: &[usize], rank: usize, role: impl Fn(usize) -> Rol
 pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
     use Role::*;
     let shapes: Vec<&[u64]> = node.operands.iter().chain(&node.results).map(|&array| graph.shape(array)).collect();
-    let (result, rank) = (node.operands.len(), shapes.first().map_or(0, |shape| shape.len()));
+    let result = node.operands.len();
+    let rank = shapes.first().map_or(0, |shape| shape.len());
     // Scalars among the operands take no part.
     let arrays: Vec<usize> = (0..shapes.len()).filter(|&array| !shapes[array].is_empty()).collect();
     let kept = |dim: usize| shapes[0][dim] == shapes[result][dim];
@@ -138,8 +139,8 @@ pub(super) fn factors(graph: &Graph, node: &Node) -> Vec<Factor> {
         }
         Op::Reduce { dims, .. } => {
             let factor = |dim: usize| {
-                let (inputs, place) =
-                    ((0..result / 2).map(|input| (input, dim)), dim - dims.partition_point(|&each| each < dim));
+                let inputs = (0..result / 2).map(|input| (input, dim));
+                let place = dim - dims.partition_point(|&each| each < dim);
                 match dims.contains(&dim) {
                     true => Factor::new(Reduced, inputs),
                     false => Factor::new(Parallel, inputs.chain((result..shapes.len()).map(|output| (output, place)))),
@@ -219,7 +220,8 @@ fn indexed(
     listing: Role,
 ) -> Vec<Factor> {
     let at = |arrays: &[usize], dim: usize| arrays.iter().map(|&array| (array, dim)).collect::<Vec<_>>();
-    let (table, window) = (shapes[0], shapes[windows[0]]);
+    let table = shapes[0];
+    let window = shapes[windows[0]];
     let mut factors = Vec::new();
     for (own, dim) in other_dims(window.len(), &dims.window).into_iter().enumerate() {
         let places = [vec![(indices, own)], at(windows, dim)].concat();

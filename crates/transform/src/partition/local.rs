@@ -74,7 +74,9 @@ impl<'a> Partitioner<'a> {
                     }
                 }
             };
-            node.results.iter().zip(tiles).for_each(|(&result, tile)| self.tiles[result].push(tile));
+            for (&result, tile) in node.results.iter().zip(tiles) {
+                self.tiles[result].push(tile);
+            }
         }
         self.tiles_of(&self.graph.results, results)
     }

@@ -15,7 +15,8 @@ impl Partitioner<'_> {
 
     /// Whether an array of the shape of `whole` is made from nothing, is a broadcast, or is a mask of those.
     fn is_expansion(&self, whole: Value, value: Value, depth: u32) -> bool {
-        let (graph, node) = (self.graph, self.graph.def(value));
+        let graph = self.graph;
+        let node = self.graph.def(value);
         let is_mask = depth > 0 && node.op.is_elementwise() && graph.dtype(value) == DType::Bool;
         graph.shape(value) == graph.shape(whole)
             && match (self.held(value), &node.op) {
@@ -27,7 +28,8 @@ impl Partitioner<'_> {
 
     /// This partition's part of a masked broadcast, or of one of its operands.
     pub(super) fn expand(&mut self, value: Value, wanted: &Sharding) -> Value {
-        let (graph, node) = (self.graph, self.graph.def(value));
+        let graph = self.graph;
+        let node = self.graph.def(value);
         let operands: Values = match &node.op {
             _ if self.held(value).is_none() => return self.tile(value, wanted),
             Op::Broadcast { dims } => {

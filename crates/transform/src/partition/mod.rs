@@ -115,7 +115,8 @@ fn check_axes<'a>(mut axes: impl Iterator<Item = &'a Axis>, partitions: u32) -> 
 fn check_graph(graph: &Graph, partitions: u32) -> Result<()> {
     fn check(graph: &Graph, partitions: u32, manual: &[Axis]) -> Result<()> {
         for (_, node) in graph.nodes() {
-            let (mut manual, mut stated) = (manual.to_vec(), Vec::new());
+            let mut manual = manual.to_vec();
+            let mut stated = Vec::new();
             match node.op.spmd() {
                 Some(Spmd::Constrain(sharding)) => stated.push(sharding),
                 Some(Spmd::Manual(region)) => {

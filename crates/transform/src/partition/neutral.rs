@@ -10,7 +10,8 @@ pub(super) fn has_zero(dtype: DType) -> bool {
 
 /// The number that leaves any other as it is under a combiner, signed zeros and infinities included, if one is known.
 pub(super) fn identity(combine: &Graph) -> Option<Number> {
-    let (op, dtype) = (combine.as_binary()?, combine.dtype(combine.results[0]));
+    let op = combine.as_binary()?;
+    let dtype = combine.dtype(combine.results[0]);
     match op {
         BinaryOp::Add => has_zero(dtype).then_some(Number::Complex(-0.0, -0.0)),
         BinaryOp::Multiply if dtype.is_complex() => None,

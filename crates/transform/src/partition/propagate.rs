@@ -71,7 +71,9 @@ impl Network {
     }
 
     fn link(&mut self, link: Link) {
-        link.ends.iter().flatten().for_each(|end| self.slots[end.slot].links.push(self.links.len()));
+        for end in link.ends.iter().flatten() {
+            self.slots[end.slot].links.push(self.links.len());
+        }
         self.links.push(link);
     }
 
@@ -88,7 +90,8 @@ impl Network {
     }
 
     pub fn add_graph(&mut self, graph: &Graph, parameters: &[SlotId], manual: &[Axis]) -> Plan {
-        let (mut plan, mut depths) = (Plan::default(), SecondaryMap::<Value, u8>::new());
+        let mut plan = Plan::default();
+        let mut depths = SecondaryMap::<Value, u8>::new();
         for (id, node) in graph.nodes() {
             let operands: Vec<_> = node.operands.iter().map(|&operand| plan.slots[operand]).collect();
             let depth = node.operands.iter().map(|&operand| depths[operand] + 1).max().unwrap_or(0);
@@ -104,7 +107,9 @@ impl Network {
                     _ => (self.add_operation(graph, node, &operands, manual), Vec::new()),
                 },
             };
-            node.results.iter().zip(results).for_each(|(&result, slot)| plan.slots[result] = Some(slot));
+            for (&result, slot) in node.results.iter().zip(results) {
+                plan.slots[result] = Some(slot);
+            }
             if !regions.is_empty() {
                 plan.regions.insert(id, regions);
             }
@@ -139,7 +144,9 @@ impl Network {
         // The index of a branch is no parameter of its regions, and is needed whole.
         let first = usize::from(matches!(node.op, Op::Case { .. }));
         let parameters = self.border(graph, &node.operands[first..], manual);
-        operands[first..].iter().zip(&parameters).for_each(|(&operand, &parameter)| self.pass(operand, parameter));
+        for (&operand, &parameter) in operands[first..].iter().zip(&parameters) {
+            self.pass(operand, parameter);
+        }
         let results = match node.op {
             Op::Case { .. } => self.border(graph, &node.results, manual),
             _ => parameters[..node.results.len()].to_vec(),
@@ -149,7 +156,9 @@ impl Network {
             let plan = self.add_graph(region, &parameters, manual);
             let is_condition = number == 0 && matches!(node.op, Op::While { .. });
             if !is_condition {
-                region.results.iter().zip(&results).for_each(|(&inner, &outer)| self.pass(plan.slots[inner], outer));
+                for (&inner, &outer) in region.results.iter().zip(&results) {
+                    self.pass(plan.slots[inner], outer);
+                }
             }
             plans.push(plan);
         }
@@ -164,7 +173,8 @@ impl Network {
         operands: &[Option<SlotId>],
         manual: &[Axis],
     ) -> (Vec<SlotId>, Vec<Plan>) {
-        let (own, body) = (without(&region.axes, manual), &region.body);
+        let own = without(&region.axes, manual);
+        let body = &region.body;
         let all = [manual, &own].concat();
         let inner = |slot: Option<SlotId>, stated: &Sharding| {
             let outer = stated

@@ -18,7 +18,9 @@ pub(super) struct Window {
 impl Mesh<'_> {
     /// The window of a dimension that has this extent in all, with the scalar `fill` where it has no element.
     pub fn realign(&mut self, mut x: Tile, extent: u64, window: &Window, fill: Value) -> Value {
-        let (dim, length, starts) = (window.dim, window.length as i64, &window.starts);
+        let dim = window.dim;
+        let length = window.length as i64;
+        let starts = &window.starts;
         let mut shape = self.b.ty(x.value).shape.clone();
         let held = std::mem::replace(&mut shape[dim], window.length);
         let mut result = self.b.broadcast(fill, &shape, &[]);
@@ -31,7 +33,8 @@ impl Mesh<'_> {
             self.join(&mut x, dim, extent, 0, &[]);
         }
         x.value = self.dilate(x.value, dim, window.dilation, fill);
-        let (extent, part) = (((extent - 1) * window.dilation + 1) as i64, self.b.shape(x.value)[dim] as i64);
+        let extent = ((extent - 1) * window.dilation + 1) as i64;
+        let part = self.b.shape(x.value)[dim] as i64;
 
         // Each partition takes one piece after another, from the holders of consecutive parts.
         let axes = &x.sharding.dims[dim];
@@ -40,7 +43,8 @@ impl Mesh<'_> {
             let holder =
                 |partition: usize| if axes.is_empty() { 0 } else { starts[partition].div_euclid(part) + piece };
             let wanted = |partition: usize| {
-                let (start, base) = (starts[partition], holder(partition) * part);
+                let start = starts[partition];
+                let base = holder(partition) * part;
                 let range = start.max(base).max(0) - base..(start + length).min(base + part).min(extent) - base;
                 (!range.is_empty()).then_some(range)
             };
@@ -101,7 +105,8 @@ impl Mesh<'_> {
     /// without an offset gets anything.
     fn shift(&mut self, x: Value, dim: usize, offsets: &[Option<i64>], shape: &[u64], fill: Value) -> Value {
         let stated = || offsets.iter().flatten().copied();
-        let (least, greatest) = (stated().min().unwrap_or(0), stated().max().unwrap_or(0));
+        let least = stated().min().unwrap_or(0);
+        let greatest = stated().max().unwrap_or(0);
         let padded = self.b.pad_dim(x, fill, dim, -least, greatest + shape[dim] as i64 - self.b.shape(x)[dim] as i64);
         let start =
             self.index(self.b.shape(padded)[dim], |each| offsets[each].map_or(0, |offset| (offset - least) as u64));

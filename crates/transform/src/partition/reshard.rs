@@ -62,10 +62,14 @@ impl Mesh<'_> {
     pub fn reshard(&mut self, mut x: Tile, ty: &TensorType, to: &Sharding) -> Value {
         self.reduce(&mut x, ty, to);
         x.value = terms::decode(self.b, x.value, ty.dtype);
-        (0..ty.rank()).for_each(|dim| self.cut(&mut x, ty, dim, &to.dims[dim]));
+        for dim in 0..ty.rank() {
+            self.cut(&mut x, ty, dim, &to.dims[dim]);
+        }
         self.permute(&mut x, to);
         for from in 0..ty.rank() {
-            (0..ty.rank()).filter(|&dim| dim != from).for_each(|dim| self.transfer(&mut x, ty, from, dim, to));
+            for dim in (0..ty.rank()).filter(|&dim| dim != from) {
+                self.transfer(&mut x, ty, from, dim, to);
+            }
         }
         if ty.bytes() >= MIN_LARGE_BYTES && swells(ty, &x.sharding, to) {
             self.rebalance(&mut x, ty, to);
@@ -79,7 +83,9 @@ impl Mesh<'_> {
             let unreduced = if to.reduction == BinaryOp::Add { &to.unreduced[..] } else { &[] };
             self.join(&mut x, dim, extent, kept, unreduced);
         }
-        (0..ty.rank()).for_each(|dim| self.cut(&mut x, ty, dim, &to.dims[dim]));
+        for dim in 0..ty.rank() {
+            self.cut(&mut x, ty, dim, &to.dims[dim]);
+        }
 
         // A sum of one term and zeros; a maximum or a minimum of equal terms.
         let spread = without(&to.unreduced, &x.sharding.unreduced);
@@ -132,7 +138,8 @@ impl Mesh<'_> {
         }
         x.sharding.dims[dim].extend_from_slice(axes);
         let shape = local_type(ty, &x.sharding.dims).shape;
-        let (zero, extent) = (self.b.scalar(ty.dtype, 0), shape[dim] * Axis::count(axes));
+        let zero = self.b.scalar(ty.dtype, 0);
+        let extent = shape[dim] * Axis::count(axes);
         let padded = self.b.pad_dim(x.value, zero, dim, 0, extent as i64 - self.b.shape(x.value)[dim] as i64);
         let start = self.index(extent, |partition| Axis::position(axes, partition) * shape[dim]);
         let starts = self.starts(ty.rank(), dim, start);
@@ -188,7 +195,9 @@ impl Mesh<'_> {
         let (staying, moving): (Vec<u32>, Vec<u32>) =
             (0..self.partitions).partition(|&each| key(&x.sharding, each) == key(&moved, each));
         let mut holders: FxHashMap<u64, Vec<u32>> = FxHashMap::default();
-        moving.iter().for_each(|&each| holders.entry(key(&x.sharding, each)).or_default().push(each));
+        for &each in &moving {
+            holders.entry(key(&x.sharding, each)).or_default().push(each);
+        }
         let pairs = moving.iter().filter_map(|&each| Some(vec![holders.get_mut(&key(&moved, each))?.pop()?, each]));
         let pairs = pairs.chain(staying.iter().map(|&each| vec![each, each])).collect();
         *x = Tile {
@@ -199,8 +208,8 @@ impl Mesh<'_> {
 
     /// Moves the last axes of dimension `from` to dimension `dim`, if `to` has them next there.
     fn transfer(&mut self, x: &mut Tile, ty: &TensorType, from: usize, dim: usize, to: &Sharding) {
-        let (held, further) =
-            (&x.sharding.dims[from], to.dims[dim].strip_prefix(&x.sharding.dims[dim][..]).unwrap_or_default());
+        let held = &x.sharding.dims[from];
+        let further = to.dims[dim].strip_prefix(&x.sharding.dims[dim][..]).unwrap_or_default();
         let Some(start) = (0..held.len()).find(|&start| further.starts_with(&held[start..])) else { return };
         if is_even(ty.shape[from], held) && is_even(ty.shape[dim], &to.dims[dim]) {
             let axes = x.sharding.dims[from].split_off(start);
@@ -221,8 +230,8 @@ impl Mesh<'_> {
         let whole = if without(&axes, unreduced).is_empty() {
             // Each partition's own part among zeros is a term of the whole.
             let start = self.index(joined.shape[dim], |partition| Axis::position(&axes, partition) * part);
-            let (zeros, starts) =
-                (self.b.splat(joined.dtype, &joined.shape, 0), self.starts(joined.rank(), dim, start));
+            let zeros = self.b.splat(joined.dtype, &joined.shape, 0);
+            let starts = self.starts(joined.rank(), dim, start);
             x.sharding.unreduced.extend(axes);
             self.b.dynamic_update_slice(zeros, x.value, &starts)
         } else {

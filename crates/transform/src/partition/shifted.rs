@@ -53,7 +53,8 @@ impl Partitioner<'_> {
         place: usize,
         to: &Sharding,
     ) -> Option<Presence> {
-        let (axes, result) = (&to.dims[place], self.graph.ty(node.results[0]));
+        let axes = &to.dims[place];
+        let result = self.graph.ty(node.results[0]);
         let part = tile(result.shape[place], axes);
         let extent = self.graph.shape(node.operands[0])[dim] as i64;
         let dtype = self.mesh.b.dtype(operands[0].value);
@@ -66,7 +67,8 @@ impl Partitioner<'_> {
             ),
             Op::Reverse { .. } => (Reads { first: extent - 1, step: -1, ..Reads::SAME }, vec![zero]),
             Op::Pad { low, interior } => {
-                let (first, dilation) = (-std::mem::take(&mut low[dim]), std::mem::take(&mut interior[dim]) + 1);
+                let first = -std::mem::take(&mut low[dim]);
+                let dilation = std::mem::take(&mut interior[dim]) + 1;
                 (Reads { first, dilation, ..Reads::SAME }, vec![operands[1].value])
             }
             Op::ReduceWindow { window, combine } => {
@@ -102,9 +104,10 @@ impl Partitioner<'_> {
     pub(super) fn sweep(&mut self, node: &Node, op: &mut Op, input: &mut Tile, dim: usize, axes: &[Axis]) {
         let Op::Convolution(dims) = op else { return };
         let number = dims.input.spatial.iter().position(|&each| each == dim).unwrap_or_default();
-        let (window, outputs) =
-            (&mut dims.window[number], self.graph.shape(node.results[0])[dims.output.spatial[number]]);
-        let (step, span) = (window.window_dilation as i64, outputs.saturating_sub(1) * window.stride + 1);
+        let window = &mut dims.window[number];
+        let outputs = self.graph.shape(node.results[0])[dims.output.spatial[number]];
+        let step = window.window_dilation as i64;
+        let span = outputs.saturating_sub(1) * window.stride + 1;
         let reads = Reads { step, span, ..Reads::of_window(window) };
         window.size = tile(window.size, axes);
         let zero = self.mesh.b.scalar(self.mesh.b.dtype(input.value), 0);
@@ -128,7 +131,8 @@ impl Partitioner<'_> {
     /// Leaves a concatenation one operand, which is this partition's part of its result.
     fn interleave(&mut self, node: &Node, operands: &mut Vec<Tile>, dim: usize, axes: &[Axis], zero: Value) {
         let part = tile(self.graph.shape(node.results[0])[dim], axes);
-        let (mut offset, mut joined) = (0, None);
+        let mut offset = 0;
+        let mut joined = None;
         for (operand, &global) in operands.iter().zip(&node.operands) {
             let reads = Reads { first: -(offset as i64), ..Reads::SAME };
             let placed = self.fetch(operand.clone(), global, dim, &reads, (axes, part), zero);

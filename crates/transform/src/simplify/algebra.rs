@@ -8,7 +8,8 @@ use super::fold::is_whole;
 impl Simplifier {
     pub(super) fn algebra(&mut self, op: &Op, x: &[Value], ty: &TensorType) -> Option<Value> {
         use UnaryOp::*;
-        let (inner, dtype) = (self.b.def(x[0]), self.b.dtype(x[0]));
+        let inner = self.b.def(x[0]);
+        let dtype = self.b.dtype(x[0]);
         let source = inner.operands.first().copied();
         match (op, &inner.op) {
             (Op::Binary(BinaryOp::Add), Op::Pad { .. }) => {
@@ -40,7 +41,8 @@ impl Simplifier {
     fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Option<Value> {
         use BinaryOp::*;
         let ty = self.b.ty(x).clone();
-        let (whole, real) = (is_whole(ty.dtype), ty.dtype.is_float());
+        let whole = is_whole(ty.dtype);
+        let real = ty.dtype.is_float();
         let identity = op.identity(ty.dtype);
         if identity.is_some() && self.b.literal(x).is_some() && self.b.literal(y).is_none() {
             return Some(self.single(Op::Binary(op), &[y, x], ty));
@@ -68,7 +70,9 @@ impl Simplifier {
     /// The outcome of a comparison of integers, where their ranges settle it.
     fn decided(&self, direction: Direction, x: Value, y: Value) -> Option<bool> {
         let ((x_low, x_high), (y_low, y_high)) = if x == y { ((0, 0), (0, 0)) } else { (self.range(x), self.range(y)) };
-        let (less, equal, greater) = (x_low < y_high, x_low <= y_high && y_low <= x_high, x_high > y_low);
+        let less = x_low < y_high;
+        let equal = x_low <= y_high && y_low <= x_high;
+        let greater = x_high > y_low;
         let (can_hold, can_fail) = match direction {
             Direction::Eq => (equal, less || greater),
             Direction::Ne => (less || greater, equal),

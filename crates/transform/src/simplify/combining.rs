@@ -42,20 +42,23 @@ impl Simplifier {
         if dims.lhs_contracting.iter().all(|&dim| self.b.shape(x[0])[dim] == 1) {
             return Some(self.outer_product(dims, x, ty));
         }
-        let (mut dims, mut factors) = (dims.clone(), [x[0], x[1]]);
-        self.absorb_transpose(&mut factors[0], &mut dims.lhs_batch, &mut dims.lhs_contracting);
-        self.absorb_transpose(&mut factors[1], &mut dims.rhs_batch, &mut dims.rhs_contracting);
-        (factors != x).then(|| self.b.emit(Op::Dot(dims.into()), &factors, ty.clone()))
+        let mut dims = dims.clone();
+        let mut operands = [x[0], x[1]];
+        self.absorb_transpose(&mut operands[0], &mut dims.lhs_batch, &mut dims.lhs_contracting);
+        self.absorb_transpose(&mut operands[1], &mut dims.rhs_batch, &mut dims.rhs_contracting);
+        (operands != x).then(|| self.b.emit(Op::Dot(dims.into()), &operands, ty.clone()))
     }
 
-    /// Reads a factor from before its transpose, if that keeps the order of its free dimensions.
-    fn absorb_transpose(&self, factor: &mut Value, batch: &mut Dims, contracting: &mut Dims) {
-        let node = self.b.def(*factor);
+    /// Reads an operand from before its transpose, if that keeps the order of its free dimensions.
+    fn absorb_transpose(&self, operand: &mut Value, batch: &mut Dims, contracting: &mut Dims) {
+        let node = self.b.def(*operand);
         if let Op::Transpose { permutation } = &node.op
             && free_dims(permutation.len(), batch, contracting).iter().map(|&dim| permutation[dim]).is_sorted()
         {
-            batch.iter_mut().chain(contracting).for_each(|dim| *dim = permutation[*dim]);
-            *factor = node.operands[0];
+            for dim in batch.iter_mut().chain(contracting) {
+                *dim = permutation[*dim];
+            }
+            *operand = node.operands[0];
         }
     }
 
@@ -64,26 +67,27 @@ impl Simplifier {
         let dtype = if self.b.dtype(x[0]).bits() > ty.dtype.bits() { self.b.dtype(x[0]) } else { ty.dtype };
         let mut next = dims.lhs_batch.len();
         let sides = [(x[0], &dims.lhs_batch, &dims.lhs_contracting), (x[1], &dims.rhs_batch, &dims.rhs_contracting)];
-        let factors = sides.map(|(factor, batch, contracting)| {
-            let free = free_dims(self.b.ty(factor).rank(), batch, contracting);
+        let operands = sides.map(|(operand, batch, contracting)| {
+            let free = free_dims(self.b.ty(operand).rank(), batch, contracting);
             let order = [&batch[..], &free, contracting].concat();
-            let kept = extents(self.b.shape(factor), &order[..order.len() - contracting.len()]);
+            let kept = extents(self.b.shape(operand), &order[..order.len() - contracting.len()]);
             let places: Dims = (0..batch.len()).chain(next..next + free.len()).collect();
             next += free.len();
-            let ordered = self.transpose(factor, &order);
+            let ordered = self.transpose(operand, &order);
             let squeezed = self.reshape(ordered, &kept);
             let converted = self.single(Op::Convert, &[squeezed], TensorType::new(dtype, &kept));
             self.broadcast(converted, &ty.shape, &places)
         });
-        let product = self.single(Op::Binary(BinaryOp::Multiply), &factors, ty.with_dtype(dtype));
+        let product = self.single(Op::Binary(BinaryOp::Multiply), &operands, ty.with_dtype(dtype));
         self.single(Op::Convert, &[product], ty.clone())
     }
 
-    /// The transpose of a product that nothing else reads, if that is the product with its factors exchanged.
+    /// The transpose of a product that nothing else reads, if that is the product with its operands exchanged.
     pub(super) fn transposed_dot(&mut self, x: Value, permutation: &[usize]) -> Option<Value> {
         let node = self.b.def(x);
         let (Op::Dot(dims), &[lhs, rhs]) = (&node.op, &node.operands[..]) else { return None };
-        let (batch, split) = (dims.lhs_batch.len(), self.b.ty(lhs).rank() - dims.lhs_contracting.len());
+        let batch = dims.lhs_batch.len();
+        let split = self.b.ty(lhs).rank() - dims.lhs_contracting.len();
         let exchanged = (0..batch).chain(split..permutation.len()).chain(batch..split);
         if self.shared.contains(&x) || !exchanged.eq(permutation.iter().copied()) {
             return None;

@@ -36,7 +36,8 @@ impl Inputs {
     }
 
     fn constant(&mut self, graph: &Graph, value: Value) -> Source {
-        let (node, ty) = (graph.def(value), graph.ty(value).clone());
+        let node = graph.def(value);
+        let ty = graph.ty(value).clone();
         match &node.op {
             Op::Constant(literal) if literal.is_splat() || ty.elements() <= SMALL => Source::Copy(node.op.clone(), ty),
             Op::Iota { .. } => Source::Copy(node.op.clone(), ty),
@@ -122,7 +123,8 @@ impl Simplifier {
     }
 
     pub(super) fn branch(&mut self, branches: &[Region], operands: &[Value], types: &[TensorType]) -> Values {
-        let (index, arguments) = (operands[0], &operands[1..]);
+        let index = operands[0];
+        let arguments = &operands[1..];
         if let Some(index) = self.splat(index).map(|index| index.as_i128()).or((branches.len() == 1).then_some(0)) {
             let taken = usize::try_from(index).unwrap_or(usize::MAX).min(branches.len() - 1);
             return self.inline(&branches[taken], arguments).into();

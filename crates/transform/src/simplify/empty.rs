@@ -60,11 +60,15 @@ impl Simplifier {
     /// Gives a gather or a scatter whose index vectors are empty a new unit dimension to index, with zeros.
     fn without_components(&mut self, op: &Op, x: &[Value], types: &[TensorType]) -> Values {
         let widen = |dims: &mut IndexedDims| {
-            dims.collapsed.iter_mut().chain(&mut dims.operand_batch).for_each(|dim| *dim += 1);
+            for dim in dims.collapsed.iter_mut().chain(&mut dims.operand_batch) {
+                *dim += 1;
+            }
             dims.collapsed.insert(0, 0);
             dims.index_map.push(0);
         };
-        let (inputs, mut op, mut operands) = (types.len(), op.clone(), Values::from(x));
+        let inputs = types.len();
+        let mut op = op.clone();
+        let mut operands = Values::from(x);
         for input in &mut operands[..inputs] {
             *input = self.reshape(*input, &[&[1], self.b.shape(*input)].concat());
         }
@@ -78,7 +82,9 @@ impl Simplifier {
             }
             Op::Scatter { dims, .. } => {
                 widen(dims);
-                widened.iter_mut().for_each(|ty| ty.shape.insert(0, 1));
+                for ty in &mut widened {
+                    ty.shape.insert(0, 1);
+                }
             }
             _ => {}
         }

@@ -47,7 +47,8 @@ impl Simplifier {
 
     /// Whether all of `x` is `number`, to the bit.
     pub(super) fn is(&self, x: Value, number: impl Into<Number>) -> bool {
-        let (dtype, number) = (self.b.dtype(x), number.into());
+        let dtype = self.b.dtype(x);
+        let number = number.into();
         // A type without a zero, say, encodes it as something else.
         let held = is_whole(dtype) || dtype.decode(dtype.encode(number)).parts() == number.parts();
         held && self.b.literal(x).is_some_and(|literal| literal.is_splat() && literal.bits(0) == dtype.encode(number))

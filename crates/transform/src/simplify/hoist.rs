@@ -31,15 +31,21 @@ impl Simplifier {
                 }
                 (_, Some(read)) => read,
             };
-            node.results.iter().for_each(|&result| reads[result] = Some(cost));
+            for &result in &node.results {
+                reads[result] = Some(cost);
+            }
         }
 
         let mut needed = SecondaryMap::<Value, bool>::new();
-        hoisted.iter().for_each(|&value| needed[value] = true);
+        for &value in &hoisted {
+            needed[value] = true;
+        }
         let mut nodes = Vec::new();
         for (_, node) in body.nodes().rev() {
             if node.results.iter().any(|&result| needed[result]) {
-                node.operands.iter().for_each(|&operand| needed[operand] = true);
+                for &operand in &node.operands {
+                    needed[operand] = true;
+                }
                 nodes.push(node);
             }
         }

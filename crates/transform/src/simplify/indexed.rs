@@ -36,7 +36,8 @@ impl Simplifier {
 
     /// A window that is known to be in range, and that is overwritten or is most of the array.
     pub(super) fn rewrite_scatter(&mut self, dims: &IndexedDims, combine: &Graph, x: &[Value]) -> Option<Value> {
-        let (&[input, indices, updates], ty) = (x.try_into().ok()?, self.b.ty(x[0]).clone());
+        let &[input, indices, updates] = x.try_into().ok()?;
+        let ty = self.b.ty(x[0]).clone();
         self.b.literal(indices)?;
         let starts = self.starts(dims, input, indices)?;
         let mut window = Shape::from_elem(1, ty.rank());

@@ -83,21 +83,16 @@ impl Simplifier {
         let mut copies = Vec::new();
         let mut seen = FxHashSet::default();
         for (_, node) in graph.nodes() {
-            let types = graph.types(&node.results);
-            let results = match node.op {
-                Op::Parameter(number) => Values::from_elem(arguments[number], 1),
-                _ => node
-                    .results
-                    .iter()
-                    .map(|&result| known(result))
-                    .collect::<Option<Values>>()
-                    .filter(|all| !all.is_empty())
-                    .unwrap_or_else(|| {
-                        self.b.location = node.location.clone();
-                        let operands: Values =
-                            node.operands.iter().map(|operand| copies[operand.as_u32() as usize]).collect();
-                        self.node(node.op.clone(), &operands, &types)
-                    }),
+            let stand_ins: Option<Values> = node.results.iter().map(|&result| known(result)).collect();
+            let results = match (&node.op, stand_ins) {
+                (&Op::Parameter(number), _) => Values::from_elem(arguments[number], 1),
+                (_, Some(stand_ins)) if !stand_ins.is_empty() => stand_ins,
+                (op, _) => {
+                    self.b.location = node.location.clone();
+                    let operands: Values =
+                        node.operands.iter().map(|operand| copies[operand.as_u32() as usize]).collect();
+                    self.node(op.clone(), &operands, &graph.types(&node.results))
+                }
             };
             for (&old, new) in node.results.iter().zip(results) {
                 let new = self.unless_empty(new);

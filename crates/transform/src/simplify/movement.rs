@@ -10,7 +10,8 @@ impl Simplifier {
     /// that are longer than one.
     pub(super) fn spread(&self, x: Value) -> Option<(Value, Dims)> {
         let node = self.b.def(x);
-        let (source, shape) = (*node.operands.first()?, self.b.shape(x));
+        let source = *node.operands.first()?;
+        let shape = self.b.shape(x);
         match &node.op {
             Op::Broadcast { dims } => Some((source, dims.clone())),
             Op::Reshape if squeezed(self.b.shape(source)) == squeezed(shape) => Some((source, long_dims(shape))),
@@ -47,7 +48,8 @@ impl Simplifier {
     }
 
     pub(super) fn reshape(&mut self, x: Value, shape: &[u64]) -> Value {
-        let (node, from) = (self.b.def(x), self.b.shape(x));
+        let node = self.b.def(x);
+        let from = self.b.shape(x);
         match &node.op {
             _ if from == shape => x,
             Op::Constant(Literal { ty, bytes }) => {
@@ -74,7 +76,8 @@ impl Simplifier {
         if long_dims(&shape).iter().map(|&dim| permutation[dim]).is_sorted() {
             return self.reshape(x, &shape);
         }
-        let (node, places) = (self.b.def(x), ir::inverse_permutation(permutation));
+        let node = self.b.def(x);
+        let places = ir::inverse_permutation(permutation);
         match &node.op {
             Op::Transpose { permutation: first } => {
                 let both: Dims = permutation.iter().map(|&dim| first[dim]).collect();

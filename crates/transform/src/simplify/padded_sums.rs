@@ -16,13 +16,16 @@ struct Padded {
 impl Simplifier {
     /// `x + y` as a concatenation, if the two are padded arrays of which one ends where the other begins.
     pub(super) fn join_padded(&mut self, x: Value, y: Value) -> Option<Value> {
-        let (mut pair, ty) = ([self.padded(x)?, self.padded(y)?], self.b.ty(x).clone());
+        let mut pair = [self.padded(x)?, self.padded(y)?];
+        let ty = self.b.ty(x).clone();
         pair.sort_by_key(|each| each.start);
         let [first, second] = pair;
         if first.dim != second.dim || first.end != second.start {
             return None;
         }
-        let (dim, mut shape, mut low) = (first.dim, ty.shape.clone(), vec![0; ty.rank()]);
+        let dim = first.dim;
+        let mut shape = ty.shape.clone();
+        let mut low = vec![0; ty.rank()];
         (shape[dim], low[dim]) = (second.end - first.start, first.start as i64);
         let parts = [first.inner, second.inner].map(|inner| self.parts(inner, dim)).concat();
         let parts: Values = parts.into_iter().map(|part| self.plus_zero(part)).collect();
@@ -49,7 +52,9 @@ impl Simplifier {
 
     /// The padding of the other array still turns a negative zero into a positive one.
     fn plus_zero(&mut self, x: Value) -> Value {
-        let (node, add, ty) = (self.b.def(x), Op::Binary(BinaryOp::Add), self.b.ty(x).clone());
+        let node = self.b.def(x);
+        let add = Op::Binary(BinaryOp::Add);
+        let ty = self.b.ty(x).clone();
         if node.op == add && self.is(node.operands[1], 0) {
             return x;
         }

@@ -19,7 +19,9 @@ impl Simplifier {
         strides: &[u64],
         ty: &TensorType,
     ) -> Option<Value> {
-        let (node, shape, dims) = (self.b.def(x), &ty.shape, 0..ty.rank());
+        let node = self.b.def(x);
+        let shape = &ty.shape;
+        let dims = 0..ty.rank();
         if self.b.ty(x) == ty {
             return Some(x);
         }

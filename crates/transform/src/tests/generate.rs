@@ -61,7 +61,8 @@ impl Generator {
     fn sharding(&mut self, shape: &[u64], even: bool) -> Sharding {
         let mut sharding = Sharding::replicated(shape.len());
         for number in self.order(self.axes.len()) {
-            let (axis, dim) = (self.axes[number].clone(), self.below(shape.len() as u64 + 1) as usize);
+            let axis = self.axes[number].clone();
+            let dim = self.below(shape.len() as u64 + 1) as usize;
             let fits =
                 |&extent: &u64| !even || extent.is_multiple_of(Axis::count(sharding.dims[dim].iter().chain([&axis])));
             if shape.get(dim).is_some_and(fits) && Axis::independent(sharding.axes().chain([&axis])) {
@@ -103,14 +104,16 @@ impl Generator {
 
     /// Some array of the given shape.
     fn shaped(&mut self, b: &mut Builder, pool: &[Value], shape: &[u64]) -> Value {
-        let (x, ty) = (self.pick(pool), TensorType::new(DTYPE, shape));
+        let x = self.pick(pool);
+        let ty = TensorType::new(DTYPE, shape);
         match self.below(6) {
             0 => b.splat(DTYPE, shape, self.below(3)),
             1 if !shape.is_empty() => b.iota(DTYPE, shape, self.below(shape.len() as u64) as usize),
             2 => b.constant(self.literal(&ty)),
             _ => {
                 let dims = if self.below(3) == 0 { self.some_dims(shape.len()) } else { (0..shape.len()).collect() };
-                let (source, filler) = (extents(shape, &dims), b.scalar(DTYPE, 7));
+                let source = extents(shape, &dims);
+                let filler = b.scalar(DTYPE, 7);
                 let flat = b.reshape(x, &[b.ty(x).elements()]);
                 let fitted = b.pad(flat, filler, &[0], &[source.iter().product()]);
                 let source = b.reshape(fitted, &source);
@@ -148,13 +151,15 @@ impl Generator {
     }
 
     fn movement(&mut self, b: &mut Builder, pool: &[Value], x: Value) -> Value {
-        let (mut shape, rank) = (b.shape(x).to_vec(), b.ty(x).rank());
+        let mut shape = b.shape(x).to_vec();
+        let rank = b.ty(x).rank();
         let dim = self.below(rank as u64) as usize;
         match self.below(9) {
             0 => b.transpose(x, &self.order(rank)),
             1 => b.reverse(x, &self.some_dims(rank)),
             2 => {
-                let (elements, first) = (b.ty(x).elements(), self.extent().max(1));
+                let elements = b.ty(x).elements();
+                let first = self.extent().max(1);
                 let regrouped =
                     if elements.is_multiple_of(first) { vec![first, 1, elements / first] } else { vec![elements] };
                 b.reshape(x, &regrouped)
@@ -167,7 +172,9 @@ impl Generator {
             4 => {
                 let (starts, strides): (Vec<_>, Vec<_>) =
                     shape.iter().map(|&n| (self.below(n) * self.below(2), self.pick(&[1, 1, 2, 3]))).unzip();
-                (0..rank).for_each(|dim| shape[dim] = (shape[dim] - starts[dim]).div_ceil(strides[dim]));
+                for dim in 0..rank {
+                    shape[dim] = (shape[dim] - starts[dim]).div_ceil(strides[dim]);
+                }
                 shape[dim] -= self.below(shape[dim]);
                 b.emit(Op::Slice { starts, strides }, &[x], TensorType::new(DTYPE, &shape))
             }
@@ -206,8 +213,10 @@ impl Generator {
     }
 
     fn combining(&mut self, b: &mut Builder, pool: &[Value], x: Value) -> Value {
-        let (shape, rank) = (b.shape(x).to_vec(), b.ty(x).rank());
-        let (dim, op) = (self.below(rank as u64) as usize, self.pick(&[BinaryOp::Add, BinaryOp::Max]));
+        let shape = b.shape(x).to_vec();
+        let rank = b.ty(x).rank();
+        let dim = self.below(rank as u64) as usize;
+        let op = self.pick(&[BinaryOp::Add, BinaryOp::Max]);
         let combine = b.combiner(op, DTYPE);
         let identity = b.scalar(DTYPE, op.identity(DTYPE).unwrap());
         let initial = if self.below(3) == 0 { identity } else { self.shaped(b, pool, &[]) };
@@ -230,14 +239,16 @@ impl Generator {
                 self.pick(&b.emit_many(Op::ReduceWindow { window, combine: both }, &operands, &[ty.clone(), ty]))
             }
             3 => {
-                let (less, y) = (b.region(&scalars, |b, x| vec![b.lt(x[0], x[1])]), self.shaped(b, pool, &shape));
+                let less = b.region(&scalars, |b, x| vec![b.lt(x[0], x[1])]);
+                let y = self.shaped(b, pool, &shape);
                 self.pick(&b.infer_many(Op::Sort { dim, stable: true, less }, &[x, y]))
             }
             4 | 5 if rank == 3 => self.convolution(b, pool, x),
             4..=6 => {
                 let batch: Dims = other_dims(rank, &[dim]).into_iter().filter(|_| self.below(3) == 0).collect();
                 let other = [&[self.extent().min(4), shape[dim]], &extents(&shape, &batch)[..]].concat();
-                let (y, rhs_batch) = (self.shaped(b, pool, &other), (2..other.len()).collect());
+                let y = self.shaped(b, pool, &other);
+                let rhs_batch = (2..other.len()).collect();
                 let dims = DotDims {
                     lhs_batch: batch,
                     rhs_batch,

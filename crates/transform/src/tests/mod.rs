@@ -50,7 +50,9 @@ fn assert_canonical(graph: &Graph, seed: u64) {
         if let Op::Broadcast { dims } = &node.op {
             assert!(dims.is_sorted() && !graph.shape(node.operands[0]).contains(&1), "seed {seed}: {graph}");
         }
-        node.op.regions().into_iter().for_each(|region| assert_canonical(region, seed));
+        for region in node.op.regions() {
+            assert_canonical(region, seed);
+        }
     }
 }
 

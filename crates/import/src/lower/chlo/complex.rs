@@ -35,17 +35,20 @@ fn root(z: Term, shift: f64) -> (Term, Term) {
 }
 
 fn asin(z: Term) -> Term {
-    let ((a, b), (c, d)) = (root(-z, 1.0), root(z, 1.0));
+    let (a, b) = root(-z, 1.0);
+    let (c, d) = root(z, 1.0);
     z.real().combine(Atan2, a * c - b * d).combine(Complex, (a * d - b * c).apply(Asinh))
 }
 
 fn acos(z: Term) -> Term {
-    let ((a, b), (c, d)) = (root(-z, 1.0), root(z, 1.0));
+    let (a, b) = root(-z, 1.0);
+    let (c, d) = root(z, 1.0);
     (a.combine(Atan2, c) * 2.0).combine(Complex, (b * c - a * d).apply(Asinh))
 }
 
 fn acosh(z: Term) -> Term {
-    let ((a, b), (c, d)) = (root(z, -1.0), root(z, 1.0));
+    let (a, b) = root(z, -1.0);
+    let (c, d) = root(z, 1.0);
     (a * c + b * d).apply(Asinh).combine(Complex, b.combine(Atan2, c) * 2.0)
 }
 

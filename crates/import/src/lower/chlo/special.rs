@@ -78,7 +78,8 @@ pub(super) fn digamma(x: Term) -> Term {
 /// Hurwitz's function, the sum of `(q + k)^-s`, by the Euler-Maclaurin formula.
 pub(super) fn zeta<'a>(s: Term<'a>, q: Term<'a>) -> Term<'a> {
     let z = q + f64::from(2 * SHIFT);
-    let (mut tail, mut factor) = (z / (s - 1.0) + 0.5, s / (z * 2.0));
+    let mut tail = z / (s - 1.0) + 0.5;
+    let mut factor = s / (z * 2.0);
     for (position, number) in BERNOULLI.into_iter().enumerate() {
         let n = 2.0 * position as f64 + 2.0;
         tail = tail + factor * number;

@@ -14,14 +14,17 @@ fn target(op: &Operation) -> &str {
 /// Finds the calls whose operands come through `Sharding` and `SPMDFullToShardShape`, and whose results go through
 /// `Sharding` and `SPMDShardToFullShape`, and makes each one operation with the shardings as its attributes.
 pub(crate) fn outline(region: &mut Region) {
-    region.operations.iter_mut().flat_map(|op| &mut op.regions).for_each(outline);
+    for inner in region.operations.iter_mut().flat_map(|op| &mut op.regions) {
+        outline(inner);
+    }
     if !region.operations.iter().any(|op| target(op).starts_with("SPMD")) {
         return;
     }
     let sharding = |op: &Operation| op.annotation("mhlo.sharding").cloned().unwrap_or(Attribute::text(""));
     // For each local value at a border: the global one, the global sharding, and the manual one.
     let mut borders: FxHashMap<Id, (Id, Attribute, Attribute)> = FxHashMap::default();
-    let (mut constraints, mut dropped) = (FxHashMap::default(), FxHashSet::default());
+    let mut constraints = FxHashMap::default();
+    let mut dropped = FxHashSet::default();
     for op in &region.operations {
         let (&[operand], &[result]) = (&op.operands[..], &op.results[..]) else { continue };
         match (target(op), constraints.get(&operand)) {

@@ -93,7 +93,8 @@ fn tiles(s: &mut Scanner, partitions: u32) -> Result<Tiles> {
 /// `[2,2]0,1,2,3`, or `[2,2]<=[2,2]T(1,0)` for the devices in order, reshaped and transposed.
 fn assignment(s: &mut Scanner) -> Result<Vec<Axes>> {
     let counts: Vec<i64> = s.list("[", "]", Scanner::integer)?;
-    let (total, mut devices) = (device_count(&counts)?, Vec::new());
+    let total = device_count(&counts)?;
+    let mut devices = Vec::new();
     if s.eat("<=") {
         let shape: Vec<i64> = s.list("[", "]", Scanner::integer)?;
         let order = if s.eat("T") { s.list("(", ")", Scanner::integer)? } else { (0..shape.len() as i64).collect() };
