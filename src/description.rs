@@ -3,8 +3,8 @@
 use pjrt_sys::*;
 use target::DeviceTarget;
 
+use crate::abi::{self, Handle, handle};
 use crate::error::Result;
-use crate::ffi::{self, Handle, handle};
 use crate::values::{Attributes, Value};
 
 pub struct Description {
@@ -39,7 +39,8 @@ impl Description {
         attributes.extend(target.compute_units.map(|count| ("compute_units", Value::Integer(count.into()))));
         let lds_bytes = target.describe().map(|known| Value::Integer(known.lds_bytes.into()));
         attributes.extend(lds_bytes.map(|bytes| ("shared_memory_per_block_optin", bytes)));
-        let (name, debug) = (format!("RocmDevice(id={id})"), format!("rocm:{id}"));
+        let name = format!("RocmDevice(id={id})");
+        let debug = format!("rocm:{id}");
         Self { id, site, target, kind: kind.into(), attributes: Attributes::new(attributes), name, debug }
     }
 
@@ -76,16 +77,16 @@ pub unsafe fn attributes(args: &mut PJRT_DeviceDescription_Attributes_Args) -> R
 }
 
 pub unsafe fn kind(args: &mut PJRT_DeviceDescription_Kind_Args) -> Result<()> {
-    (args.device_kind, args.device_kind_size) = ffi::lend_text(&Description::get(args.device_description)?.kind);
+    (args.device_kind, args.device_kind_size) = abi::lend_text(&Description::get(args.device_description)?.kind);
     Ok(())
 }
 
 pub unsafe fn debug_string(args: &mut PJRT_DeviceDescription_DebugString_Args) -> Result<()> {
-    (args.debug_string, args.debug_string_size) = ffi::lend_text(&Description::get(args.device_description)?.debug);
+    (args.debug_string, args.debug_string_size) = abi::lend_text(&Description::get(args.device_description)?.debug);
     Ok(())
 }
 
 pub unsafe fn to_string(args: &mut PJRT_DeviceDescription_ToString_Args) -> Result<()> {
-    (args.to_string, args.to_string_size) = ffi::lend_text(&Description::get(args.device_description)?.name);
+    (args.to_string, args.to_string_size) = abi::lend_text(&Description::get(args.device_description)?.name);
     Ok(())
 }

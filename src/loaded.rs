@@ -7,12 +7,12 @@ use pjrt_sys::proto::{DeviceAssignment, Message, PartitionDevices};
 use pjrt_sys::*;
 use runtime::{Placement, Program};
 
+use crate::abi::{self, Handle, handle};
 use crate::client::Client;
 use crate::compile;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::executable::Executable;
-use crate::ffi::{self, Handle, handle};
 
 pub struct LoadedExecutable {
     executable: Executable,
@@ -26,6 +26,8 @@ pub struct LoadedExecutable {
     pub placement: Option<Placement>,
     /// The options named no device for a program of one, so each run may choose.
     pub is_portable: bool,
+    /// The numbers of the parameters whose arguments may have to be [repacked](runtime::Buffer::repacked_for).
+    pub four_bit_parameters: Vec<usize>,
     raw_devices: Vec<*mut PJRT_Device>,
     logical_ids: Vec<PJRT_LogicalDeviceIds>,
 }
@@ -41,7 +43,8 @@ impl LoadedExecutable {
         candidates: &[Arc<Device>],
     ) -> Result<Self> {
         let request = pipeline::Request::decode(if options.is_empty() { &compiled.options } else { options })?;
-        let (count, partitions) = (compiled.signature.devices(), compiled.signature.partitions as i32);
+        let count = compiled.signature.devices();
+        let partitions = compiled.signature.partitions as i32;
         let is_portable = request.devices.is_none() && count == 1;
         let has_code =
             |device: &&Arc<Device>| device.as_local().is_some_and(|it| it.best_variant(&compiled.variants).is_some());
@@ -62,6 +65,9 @@ impl LoadedExecutable {
         };
         let placement = (local.len() < devices.len()).then(place).transpose()?;
         let logical = |index| PJRT_LogicalDeviceIds { replica: index / partitions, partition: index % partitions };
+        let parameters = &compiled.signature.parameters;
+        let four_bit_parameters =
+            (0..parameters.len()).filter(|&number| parameters[number].array.ty.dtype.bits() == 4).collect();
         Ok(Self {
             executable: Executable::new(compiled, Some(devices[0].description.target.id.clone()))?,
             program: RwLock::new(Some(program)),
@@ -71,6 +77,7 @@ impl LoadedExecutable {
             placement,
             devices,
             is_portable,
+            four_bit_parameters,
         })
     }
 
@@ -113,7 +120,7 @@ pub unsafe fn executable(args: &mut PJRT_LoadedExecutable_GetExecutable_Args) ->
 
 pub unsafe fn devices(args: &mut PJRT_LoadedExecutable_AddressableDevices_Args) -> Result<()> {
     (args.addressable_devices, args.num_addressable_devices) =
-        ffi::lend(&LoadedExecutable::get(args.executable)?.raw_devices);
+        abi::lend(&LoadedExecutable::get(args.executable)?.raw_devices);
     Ok(())
 }
 
@@ -126,7 +133,7 @@ pub unsafe fn logical_ids(args: &mut PJRT_LoadedExecutable_AddressableDeviceLogi
 
 pub unsafe fn assignment(args: &mut PJRT_LoadedExecutable_GetDeviceAssignment_Args) -> Result<()> {
     let (start, size, owner, deleter) =
-        ffi::give_bytes(LoadedExecutable::get(args.executable)?.assignment().encode_to_vec());
+        abi::give_bytes(LoadedExecutable::get(args.executable)?.assignment().encode_to_vec());
     (args.serialized_bytes, args.serialized_bytes_size) = (start, size);
     (args.serialized_device_assignment, args.serialized_device_assignment_deleter) = (owner, deleter);
     Ok(())
@@ -134,6 +141,6 @@ pub unsafe fn assignment(args: &mut PJRT_LoadedExecutable_GetDeviceAssignment_Ar
 
 pub unsafe fn fingerprint(args: &mut PJRT_LoadedExecutable_Fingerprint_Args) -> Result<()> {
     (args.executable_fingerprint, args.executable_fingerprint_size) =
-        ffi::lend_text(LoadedExecutable::get(args.executable)?.executable.fingerprint());
+        abi::lend_text(LoadedExecutable::get(args.executable)?.executable.fingerprint());
     Ok(())
 }

@@ -12,14 +12,11 @@
 
 use std::collections::HashSet;
 
-use object::LittleEndian;
-use object::elf::FileHeader64;
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use target::TargetId;
 
 use crate::{
     ALIGNMENT, Array, Base, Error, Exchange, ExchangeKernels, Executable, MAX_PEERS, MemoryKind, Schedule, Signature,
-    Slice, Step, Variant,
+    Slice, Step, Variant, is_whole_elf,
 };
 
 /// How deeply loops and branches may nest: as deeply as in any program that is read, and in the loops that its ops become.
@@ -88,7 +85,8 @@ fn checked_bytes(array: &Array, partitions: u32) -> Result<u64, String> {
     let product = |factors: &[u64], start: u64| {
         factors.iter().try_fold(start, |total, &factor| total.checked_mul(factor.max(1)).filter(|&n| n <= MAX_BYTES))
     };
-    let (shape, rank) = (&array.ty.shape, array.ty.rank());
+    let shape = &array.ty.shape;
+    let rank = array.ty.rank();
     require!(product(shape, array.ty.dtype.bytes().max(1)).is_some(), "an array of shape {shape:?} is too large");
     if let Some(layout) = &array.layout {
         require!(is_permutation(layout.iter().copied(), rank), "{layout:?} is not a layout of rank {rank}");
@@ -124,22 +122,6 @@ fn check_variant(variant: &Variant, signature: &Signature) -> Verdict {
     }
     let aliased = signature.results.iter().filter_map(|result| result.alias).collect();
     Steps { signature, schedule, aliased }.check(&schedule.steps, None, 0, &mut HashSet::new())
-}
-
-/// Whether all that the headers point to lies within the image, whose length HIP is never told.
-pub fn is_whole_elf(image: &[u8]) -> bool {
-    read_elf(image).is_some()
-}
-
-fn read_elf(image: &[u8]) -> Option<()> {
-    let header = FileHeader64::<LittleEndian>::parse(image).ok()?;
-    for segment in header.program_headers(LittleEndian, image).ok()? {
-        segment.data(LittleEndian, image).ok()?;
-    }
-    for section in header.section_headers(LittleEndian, image).ok()? {
-        section.data(LittleEndian, image).ok()?;
-    }
-    Some(())
 }
 
 struct Steps<'a> {

@@ -1,10 +1,11 @@
 //! Questions that passes ask of types, operations and regions.
 
+use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    Attention, BinaryOp, Collective, CollectiveKind, DType, Dims, Graph, IndexedDims, Literal, Manual, Number, Op,
-    Region, Shape, Spmd, TensorType, Value,
+    Attention, BinaryOp, Collective, CollectiveKind, DType, Dims, Graph, IndexedDims, Literal, Manual, Node, Number,
+    Op, Region, Shape, Spmd, TensorType, Value,
 };
 
 /// The dimensions below `rank` that are not among `dims`, ascending.
@@ -17,10 +18,17 @@ pub fn extents(shape: &[u64], dims: &[usize]) -> Shape {
     dims.iter().map(|&dim| shape[dim]).collect()
 }
 
+/// Whether `dims` has each dimension below `rank` once.
+pub fn is_permutation(dims: &[usize], rank: usize) -> bool {
+    dims.len() == rank && (0..rank).all(|dim| dims.contains(&dim))
+}
+
 /// The permutation that undoes this one.
 pub fn inverse_permutation(permutation: &[usize]) -> Dims {
     let mut inverse = Dims::from_elem(0, permutation.len());
-    permutation.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    for (to, &from) in permutation.iter().enumerate() {
+        inverse[from] = to;
+    }
     inverse
 }
 
@@ -124,7 +132,7 @@ impl Op {
         use Op::*;
         matches!(self, Parameter(_) | While { .. } | Case { .. } | Barrier | AfterAll | Send { .. } | Receive { .. })
             || matches!(self, CustomCall(_))
-            || matches!(self, Spmd(op) if matches!(**op, crate::Spmd::Manual(_)))
+            || matches!(self.spmd(), Some(crate::Spmd::Manual(_)))
     }
 
     /// Whether two nodes of this operation on the same operands may become one.
@@ -147,6 +155,30 @@ impl Op {
 }
 
 impl Graph {
+    /// Visits each node of this graph and of the graphs within it, with the graph that it belongs to.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Graph, &'a Node)) {
+        for (_, node) in self.nodes() {
+            visit(self, node);
+            for region in node.op.regions() {
+                region.walk(visit);
+            }
+        }
+    }
+
+    /// Whether any operation of this graph, or of the graphs within it, passes the test.
+    pub fn any_op(&self, test: &impl Fn(&Op) -> bool) -> bool {
+        self.nodes().any(|(_, node)| test(&node.op) || node.op.regions().iter().any(|region| region.any_op(test)))
+    }
+
+    /// How often each value is an operand or a result of the graph.
+    pub fn reader_counts(&self) -> SecondaryMap<Value, u32> {
+        let mut counts = SecondaryMap::new();
+        for &value in self.nodes().flat_map(|(_, node)| &node.operands).chain(&self.results) {
+            counts[value] += 1;
+        }
+        counts
+    }
+
     /// The constant that `value` is, if it is one.
     pub fn literal(&self, value: Value) -> Option<&Literal> {
         match &self.def(value).op {

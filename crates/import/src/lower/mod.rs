@@ -34,10 +34,12 @@ use self::foreign::Callees;
 use self::symbols::Symbols;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::limits;
-use crate::syntax::{Attributes, Id, Operation, Program, Region, location};
+use crate::syntax::{Attribute, Attributes, Id, Operation, Program, Region, location};
 
 pub(crate) fn lower(mut program: Program) -> Result<Module> {
-    program.module.regions.iter_mut().for_each(gspmd::outline);
+    for region in &mut program.module.regions {
+        gspmd::outline(region);
+    }
     let program = &program;
     let symbols = Symbols::collect(program)?;
     let main = symbols.main()?;
@@ -96,10 +98,14 @@ impl<'a> Site<'a> {
         self.types.first().ok_or_else(|| invalid!("it gives a result"))
     }
 
+    /// The configuration of a custom call, in any form.
+    fn stated_config(&self) -> Option<&'a Attribute> {
+        self.op.annotation("mhlo.backend_config").or(self.attributes.get("backend_config"))
+    }
+
     /// The configuration of a custom call, where that is a dictionary.
     fn backend_config(&self) -> Result<&'a Attributes> {
-        let config = self.op.annotation("mhlo.backend_config").or(self.attributes.get("backend_config"));
-        config.ok_or_else(|| invalid!("its configuration is missing"))?.as_dictionary()
+        self.stated_config().ok_or_else(|| invalid!("its configuration is missing"))?.as_dictionary()
     }
 
     fn regions<const N: usize>(&self) -> Result<&'a [Region; N]> {
@@ -122,15 +128,11 @@ impl<'a> Lowering<'a> {
         ids.iter().flat_map(|&id| &self.values[id]).copied().collect()
     }
 
-    fn types_of(&self, arrays: &[Value]) -> Vec<TensorType> {
-        arrays.iter().map(|&array| self.builder.ty(array).clone()).collect()
-    }
-
     /// Makes `ids`, whose flattened types are `types`, stand for `arrays`.
     fn bind(&mut self, ids: &[Id], types: &[TensorType], mut arrays: &[Value]) -> Result<()> {
         if !arrays.iter().map(|&array| self.builder.ty(array)).eq(types) {
             let list = |types: &[TensorType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-            return Err(invalid!("expected ({}), and found ({})", list(types), list(&self.types_of(arrays))));
+            return Err(invalid!("expected ({}), and found ({})", list(types), list(&self.builder.types(arrays))));
         }
         for &id in ids {
             let (own, rest) = arrays.split_at(self.program.types[id].arrays());
@@ -159,7 +161,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn operation(&mut self, op: &'a Operation) -> Result<()> {
-        let (operands, types) = (self.arrays(&op.operands), self.flat_types(&op.results)?);
+        let operands = self.arrays(&op.operands);
+        let types = self.flat_types(&op.results)?;
         let site = Site { op, attributes: &op.attributes, operands, types };
         let results = self.dispatch(&site)?;
         self.builder.status()?;
@@ -251,17 +254,21 @@ impl<'a> Lowering<'a> {
             let own = self.values[id].iter().map(capture).collect();
             shadowed.push(std::mem::replace(&mut self.values[id], own));
         }
-        let (outer, sends) = (std::mem::replace(&mut self.builder, inner), std::mem::take(&mut self.sends));
+        let outer = std::mem::replace(&mut self.builder, inner);
+        let sends = std::mem::take(&mut self.sends);
         self.depth += 1;
         let graph = body(self, &parameters).and_then(|results| self.finish(outer, &results))?;
         (self.depth, self.sends) = (self.depth - 1, sends);
-        captured.iter().zip(shadowed).for_each(|(&id, arrays)| self.values[id] = arrays);
+        for (&id, arrays) in captured.iter().zip(shadowed) {
+            self.values[id] = arrays;
+        }
         Ok(Arc::new(graph))
     }
 
     /// A region whose graph can take nothing but its own arguments. The constants that it captures are copied in.
     fn closed(&mut self, region: &'a Region) -> Result<ir::Region> {
-        let (arguments, captured) = (self.flat_types(&region.arguments)?, captures(std::slice::from_ref(region)));
+        let arguments = self.flat_types(&region.arguments)?;
+        let captured = captures(std::slice::from_ref(region));
         let open = self.nested(&arguments, &captured, |this, parameters| this.inline(region, parameters))?;
         if captured.is_empty() {
             return Ok(open);

@@ -11,7 +11,7 @@ mod movement;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Graph, Literal, Number, Op, Shape, TensorType, Types, Value};
+use crate::{Graph, Literal, Number, Op, Shape, TensorType, Value};
 
 /// How many nodes one call may evaluate, so that an endless loop ends.
 const STEP_LIMIT: u64 = 1 << 24;
@@ -38,7 +38,7 @@ impl Interpreter {
                 Op::Parameter(number) => vec![arguments.get(number)?.clone()],
                 _ => {
                     let operands: Vec<_> = node.operands.iter().map(|operand| &values[operand]).collect();
-                    let types: Types = node.results.iter().map(|&result| graph.ty(result).clone()).collect();
+                    let types = graph.types(&node.results);
                     self.node(&node.op, &operands, &types)?
                 }
             };
@@ -103,7 +103,8 @@ fn map(op: &Op, operands: &[&Literal], ty: &TensorType) -> Option<Literal> {
 
 /// Every position of an array, in row-major order.
 fn positions(shape: &[u64]) -> impl Iterator<Item = Shape> + use<> {
-    let (shape, strides) = (Shape::from(shape), crate::strides(shape));
+    let strides = crate::strides(shape);
+    let shape = Shape::from(shape);
     (0..shape.iter().product()).map(move |flat: u64| strides.iter().zip(&shape).map(|(s, n)| flat / s % n).collect())
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Blocks start at multiples of this, which suits the widest accesses and the caches' lines.
-const GRANULE: u64 = 256;
+pub const GRANULE: u64 = 256;
 /// A block is small if a shared segment holds this many.
 const SMALL_BLOCKS: u64 = 4;
 /// Large segments are multiples of this part of a shared one.
@@ -65,8 +65,16 @@ pub struct Pool<S> {
 
 impl<S> Pool<S> {
     pub fn new(packing: Packing) -> Self {
-        let (segments, holes, holes_by_place, spare) = Default::default();
-        Self { packing, segments, next_segment: 0, holes, holes_by_place, spare, held: 0, idle: 0 }
+        Self {
+            packing,
+            segments: BTreeMap::new(),
+            next_segment: 0,
+            holes: BTreeSet::new(),
+            holes_by_place: BTreeMap::new(),
+            spare: BTreeSet::new(),
+            held: 0,
+            idle: 0,
+        }
     }
 
     /// The bytes of all segments.

@@ -3,7 +3,7 @@
 //! What fuses into its readers for nothing stays inside, since it would have to be stored and read back.
 
 use cranelift_entity::SecondaryMap;
-use ir::{Graph, Node, Op, Types, Value, Values};
+use ir::{Graph, Node, Op, Value, Values};
 use rustc_hash::FxHashMap;
 
 use super::Simplifier;
@@ -31,22 +31,28 @@ impl Simplifier {
                 }
                 (_, Some(read)) => read,
             };
-            node.results.iter().for_each(|&result| reads[result] = Some(cost));
+            for &result in &node.results {
+                reads[result] = Some(cost);
+            }
         }
 
         let mut needed = SecondaryMap::<Value, bool>::new();
-        hoisted.iter().for_each(|&value| needed[value] = true);
+        for &value in &hoisted {
+            needed[value] = true;
+        }
         let mut nodes = Vec::new();
         for (_, node) in body.nodes().rev() {
             if node.results.iter().any(|&result| needed[result]) {
-                node.operands.iter().for_each(|&operand| needed[operand] = true);
+                for &operand in &node.operands {
+                    needed[operand] = true;
+                }
                 nodes.push(node);
             }
         }
         let mut copies: FxHashMap<Value, Value> = body.parameters().iter().copied().zip(operands.to_vec()).collect();
         for node in nodes.into_iter().rev().filter(|node| !matches!(node.op, Op::Parameter(_))) {
             let operands: Values = node.operands.iter().map(|operand| copies[operand]).collect();
-            let types: Types = node.results.iter().map(|&result| body.ty(result).clone()).collect();
+            let types = body.types(&node.results);
             self.b.location = node.location.clone();
             let results = self.node(node.op.clone(), &operands, &types);
             self.shared.extend(&results);
