@@ -18,6 +18,13 @@ unsafe extern "C" fn pjrt_rocm_register_callback(name: *const c_char, callback: 
     Error::to_c(handlers::register(&name, Function::Frontend(callback as usize)))
 }
 
+/// Finds the ordinal of the device whose memory an address is in. A client exists, so HIP is loaded.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pjrt_rocm_device_of(address: usize, ordinal: *mut u32) -> *mut PJRT_Error {
+    let found = hip::Library::locate(&hip::Search::default()).and_then(|library| library.device_of(address));
+    Error::to_c(found.map(|own| *ordinal = own).map_err(runtime::Error::from))
+}
+
 /// Calls `answer` with the number of each `sdy.sharding_group` of a program, and the `OpSharding` that it would get.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pjrt_rocm_group_shardings(

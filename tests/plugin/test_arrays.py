@@ -1,5 +1,7 @@
 """Arrays on their way to and from a device: types, strides, memories, layouts, donation and DLPack."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -111,3 +113,19 @@ def test_numpy_views_a_pinned_array_which_then_outlives_its_donation_and_deletio
     assert_close(jax.jit(add, donate_argnums=0, out_shardings=pinned)(x), random(100) * 2 + 1)
     del x
     assert_close(view, random(100) * 2)
+
+
+@pytest.mark.parametrize("given", [(0, 1, 2), (2, 0, 1)])
+def test_a_transposed_result_with_an_automatic_layout_keeps_its_operands_bytes(device, given):
+    x = jax.device_put(random((2, 3, 4)), Format(Layout(major_to_minor=given), sharding_on(device)))
+    y = jax.jit(lambda x: x.transpose(1, 2, 0), out_shardings=Format(Layout.AUTO, sharding_on(device)))(x)
+    assert y.format.layout.major_to_minor == tuple((1, 2, 0).index(dim) for dim in given)
+    assert_close(y, random((2, 3, 4)).transpose(1, 2, 0))
+
+
+def test_an_array_is_imported_by_its_cuda_array_interface_on_its_own_device():
+    device = jax.devices("rocm")[-1]
+    x = jax.device_put(random((3, 4)), device).block_until_ready()
+    y = jnp.asarray(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__))
+    assert_close(y, x)
+    assert y.devices() == {device}

@@ -33,6 +33,8 @@ pub struct Library {
     pub(crate) functions: Functions,
     /// The simulator's account of this thread's last failure.
     last_message: Option<unsafe extern "C" fn() -> *const c_char>,
+    /// `hipPointerGetAttributes`, which only importing an array by its address needs.
+    pointer_attributes: Option<unsafe extern "C" fn(*mut [c_int; 16], usize) -> sys::Status>,
     path: PathBuf,
     started: Once,
     /// The failure that showed a fault which HIP never clears.
@@ -113,6 +115,7 @@ impl Library {
             Ok(Library {
                 functions: Functions::resolve(&loaded).map_err(|missing| explain_missing(path, missing))?,
                 last_message: loaded.get(b"pjrt_rocm_simulator_last_message").ok().map(|symbol| *symbol),
+                pointer_attributes: loaded.get(b"hipPointerGetAttributes").ok().map(|symbol| *symbol),
                 path: path.into(),
                 started: Once::new(),
                 lasting_fault: OnceLock::new(),
@@ -170,6 +173,22 @@ impl Library {
         Ok((0..count).map(|ordinal| Device { library: self, ordinal }).collect())
     }
 
+    /// The ordinal of the device whose memory an address is in.
+    pub fn device_of(&self, address: usize) -> Result<u32> {
+        const DEVICE_MEMORY: c_int = 2;
+        const FUNCTION: &str = "hipPointerGetAttributes";
+        self.check()?;
+        let query = self.pointer_attributes.ok_or_else(|| Error::Unavailable(explain_missing(&self.path, FUNCTION)))?;
+        // It begins with the kind of memory and the device.
+        let mut attributes = Aligned([0; 16]);
+        // SAFETY: there is room for HIP's struct, and the address is only looked up.
+        match (unsafe { query(&raw mut attributes.0, address) }, attributes.0) {
+            (sys::SUCCESS, [DEVICE_MEMORY, ordinal, ..]) => Ok(ordinal as u32),
+            (sys::SUCCESS, _) => Err(Error::Unavailable(format!("the address {address:#x} is not in a GPU's memory"))),
+            (status, _) => Err(self.failure(FUNCTION, status)),
+        }
+    }
+
     /// Describes a failed call, and clears the error that it left on the thread.
     #[cold]
     pub(crate) fn failure(&self, function: &'static str, status: sys::Status) -> Error {
@@ -207,6 +226,9 @@ impl Library {
         probes.iter().all(|probe| unsafe { probe(&mut 0) } == status)
     }
 }
+
+#[repr(align(8))]
+struct Aligned<T>(T);
 
 fn explain_missing(path: &Path, function: &str) -> String {
     format!("{} has no {function}, so it is not the HIP library of ROCm 6 or later", path.display())

@@ -83,7 +83,7 @@ pub fn compile_variant(
     let options = compiler::Options { memory, ..options };
     on_big_stack(|| {
         let mut dump = Dump::by_environment(source)?;
-        let program = quietly(|| prepare(source, &options, &mut dump))?;
+        let program = quietly(|| stages::prepare_like(source, &options, &mut dump, &executable.signature.results))?;
         let program = program.with_signature(&executable.signature).ok_or(Error::StaleSource)?;
         let start = Instant::now();
         let lowered = lower(&program, target, &dump)?;

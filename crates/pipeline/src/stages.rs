@@ -16,8 +16,23 @@ pub fn read(source: &Source) -> Result<ir::Module> {
 
 /// The stages that all targets share.
 pub fn prepare(source: &Source, options: &compiler::Options, dump: &mut Dump) -> Result<compiler::Program> {
+    prepare_like(source, options, dump, &[])
+}
+
+/// The same, with the layouts that an earlier compile gave the results, which this release might choose otherwise.
+pub fn prepare_like(
+    source: &Source,
+    options: &compiler::Options,
+    dump: &mut Dump,
+    earlier: &[executable::Output],
+) -> Result<compiler::Program> {
     let start = Instant::now();
-    let module = read(source)?;
+    let mut module = read(source)?;
+    for ((own, &result), other) in module.results.iter_mut().zip(&module.main.results).zip(earlier) {
+        if module.main.ty(result).rank() == other.array.ty.rank() {
+            own.layout = other.array.layout.as_deref().map(Into::into);
+        }
+    }
     dump.add_name(&module.name);
     dump.write("imported.ir", || module.to_string())?;
     let program = compiler::Program::new(module, options)?;

@@ -28,7 +28,7 @@ mod symbols;
 use std::sync::Arc;
 
 use ir::{Builder, Graph, Location, Module, Op, TensorType, Value, Values};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::foreign::Callees;
 use self::symbols::Symbols;
@@ -52,6 +52,7 @@ pub(crate) fn lower(mut program: Program) -> Result<Module> {
         call: None,
         depth: 0,
         sends: Vec::new(),
+        cast_sources: FxHashMap::default(),
         callees: Callees::default(),
         module: Module::default(),
     };
@@ -72,6 +73,8 @@ struct Lowering<'a> {
     depth: usize,
     /// The pairs and the array of each `send` to other devices in that graph whose `recv` has yet to come.
     sends: Vec<(Vec<Vec<u32>>, Value)>,
+    /// Bytecode has Shardy's operations work on casts. For each cast, this is the value that the others know.
+    cast_sources: FxHashMap<Id, Id>,
     callees: Callees,
     module: Module,
 }
@@ -173,7 +176,11 @@ impl<'a> Lowering<'a> {
     fn dispatch(&mut self, site: &Site<'a>) -> Result<Values> {
         let b = &mut self.builder;
         match site.op.kind() {
-            "tuple" | "copy" | "unrealized_conversion_cast" | "async_done" => Ok(site.operands.clone()),
+            "tuple" | "copy" | "async_done" => Ok(site.operands.clone()),
+            "unrealized_conversion_cast" => {
+                self.cast_sources.extend(site.op.results.iter().copied().zip(site.op.operands.iter().copied()));
+                Ok(site.operands.clone())
+            }
             "constant" | "sdy.constant" | "chlo.constant" | "arith.constant" => {
                 elementwise::constant(b, site.attributes.require("value")?)
             }

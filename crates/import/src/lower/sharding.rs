@@ -152,8 +152,13 @@ impl<'a> Lowering<'a> {
                 let op = Op::Spmd(Spmd::Alike(site.attributes.int("group_id")?).into());
                 let [member] = site.exactly()?;
                 let grouped = one(self.builder.infer(op, &[member]))?;
-                if let Some(&id) = site.op.operands.first() {
-                    self.values[id] = grouped.clone();
+                // Later operations read the grouped array.
+                let own = site.op.operands.first().copied();
+                let source = own.and_then(|id| self.cast_sources.get(&id).copied());
+                for id in own.into_iter().chain(source) {
+                    if self.values[id][..] == [member] {
+                        self.values[id] = grouped.clone();
+                    }
                 }
                 return Ok(Some(Values::new()));
             }

@@ -1,6 +1,6 @@
 //! The entry function, and what the frontend asks of its parameters and results.
 
-use ir::{Builder, Dims, Donation, MemoryKind, Placement, TensorType, Values};
+use ir::{Builder, Dims, Donation, MemoryKind, Op, Placement, Spmd, TensorType, Value, Values};
 
 use super::Lowering;
 use crate::error::{Result, ensure, invalid, unsupported};
@@ -21,8 +21,40 @@ impl<'a> Lowering<'a> {
             let donation = donation(&attributes, results.len())?;
             self.module.donations.extend(std::iter::repeat_n(donation, self.program.types[id].arrays()));
         }
+        let mut are_automatic = Vec::new();
+        for (&id, attributes) in returned.iter().zip(attributes_of(function, "res_attrs")?) {
+            let is_automatic = attributes.text("mhlo.layout_mode")? == "auto";
+            are_automatic.extend(std::iter::repeat_n(is_automatic, self.program.types[id].arrays()));
+        }
+        for (number, &result) in results.iter().enumerate().filter(|&(number, _)| are_automatic[number]) {
+            self.module.results[number].layout = self.layout_without_transposing(result);
+        }
         self.module.main = self.finish(Builder::new(), &results)?;
         Ok(())
+    }
+
+    /// The layout in which a result has the bytes of the array that it is a transpose of, unless that is row-major.
+    fn layout_without_transposing(&self, result: Value) -> Option<Dims> {
+        let mut node = self.builder.def(result);
+        // For each dimension of the node's array, that of the result.
+        let mut dims: Dims = (0..self.builder.ty(result).rank()).collect();
+        loop {
+            match &node.op {
+                Op::Transpose { permutation } => {
+                    dims = ir::inverse_permutation(permutation).iter().map(|&dim| dims[dim]).collect();
+                }
+                op if matches!(op.spmd(), Some(Spmd::Constrain(_))) => {}
+                _ => break,
+            }
+            node = self.builder.def(node.operands[0]);
+        }
+        let stated =
+            if let Op::Parameter(number) = node.op { self.module.parameters[number].layout.as_ref() } else { None };
+        let minor_to_major: Dims = match stated {
+            Some(layout) => layout.iter().map(|&dim| dims[dim]).collect(),
+            None => dims.iter().rev().copied().collect(),
+        };
+        Some(minor_to_major).filter(|dims| !dims.iter().rev().is_sorted())
     }
 
     fn placements(&mut self, function: &Operation, list: &str, ids: &[Id]) -> Result<Vec<Placement>> {
