@@ -123,6 +123,14 @@ HANDLER(Later, OnStream().Attr<bool>("fails").Arg<Any>().Ret<Any>(), [](Stream s
   return future;
 });
 
+// Takes scratch on a thread of its own until there is no more.
+HANDLER(Hoard, ffi::Ffi::Bind().Ctx<ffi::ScratchAllocator>(), [](ffi::ScratchAllocator scratch) {
+  std::thread([&] {
+    while (scratch.Allocate(1 << 20)) journal << ".";
+  }).join();
+  return ffi::Error::Success();
+});
+
 HANDLER(Fail, ffi::Ffi::Bind().Attr<bool>("throws").Arg<Any>().Ret<Any>(), [](bool throws, Any, Out) {
   if (throws) throw std::runtime_error("thrown away");
   return ffi::Error(ffi::ErrorCode::kOutOfRange, "as asked");

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import pickle
+import time
 from pathlib import Path
 
 import jax
@@ -268,3 +269,27 @@ def test_calls_that_release_0_2_stored_still_run(journal):
     (total,) = device.client.deserialize_executable(header + stored.read_bytes(), [device]).execute([x])
     assert_close(total, x.sum(keepdims=True))
     assert journal() == ATTRIBUTES_AS_TEXT
+
+
+def test_a_pending_run_with_side_effects_is_finished_although_its_result_is_dropped(journal):
+    def step(i, x):
+        effect("Note", jnp.float32([i]))
+        return x @ x
+
+    result = jax.jit(lambda x, n: jax.lax.fori_loop(0, n, step, x))(np.eye(64, dtype="f"), 30)
+    result.is_ready()
+    del result
+    jax.effects_barrier()
+    assert journal().split() == list(map(str, range(30)))
+
+
+@isolated("gfx942@64MiB", timeout=60)
+def test_a_handlers_own_thread_is_refused_scratch_in_a_pending_run(handlers_path):
+    library = ctypes.CDLL(handlers_path)
+    library.TakeJournal.restype = ctypes.c_char_p
+    jax.ffi.register_ffi_target("Hoard", jax.ffi.pycapsule(library.Hoard), platform="ROCM")
+    result = jax.jit(lambda n: jax.lax.fori_loop(0, n, lambda i, x: effect("Hoard") or x + 1, 0))(1)
+    # Once the run is waited for, an allocation would no longer wait for it.
+    time.sleep(1)
+    assert result == 1
+    assert 16 < len(library.TakeJournal()) < 64

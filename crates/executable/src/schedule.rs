@@ -52,6 +52,7 @@ pub struct Call {
     pub callee: Arc<Callee>,
     pub operands: Vec<TensorType>,
     pub results: Vec<TensorType>,
+    pub has_side_effect: bool,
 }
 
 impl Call {

@@ -162,7 +162,7 @@ impl Buffer {
         };
         let line = self.device.backlog().line();
         let (_, mut results) =
-            line.push(producers, [device].into_iter(), [(device, memory)].into_iter(), Box::new(work));
+            line.push(producers, [device].into_iter(), [(device, memory)].into_iter(), false, Box::new(work));
         Ok(Self::new(device, array, results.remove(0)))
     }
 

@@ -6,7 +6,8 @@
 //!
 //! A caller who has waited for a run and then calls again has given up, as after Ctrl-C, or is another thread. Later jobs
 //! therefore get a new line. Such a run is stopped once nobody has its results. One that was never waited for is always
-//! finished, as it is on any backend: a loop of calls that is being timed drops all results but the last.
+//! finished, as it is on any backend: a loop of calls that is being timed drops all results but the last. So is one
+//! with side effects.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -105,11 +106,14 @@ struct Results {
     run: Arc<PendingRun>,
     promise: Promise,
     contents: Vec<Weak<Contents>>,
+    has_side_effects: bool,
 }
 
 impl Results {
     fn are_abandoned(&self) -> bool {
-        self.run.is_awaited() && self.contents.iter().all(|contents| contents.strong_count() == 0)
+        !self.has_side_effects
+            && self.run.is_awaited()
+            && self.contents.iter().all(|contents| contents.strong_count() == 0)
     }
 
     fn settle(self, outcome: Result<Enqueued>) {
@@ -196,6 +200,7 @@ impl Line {
         mut producers: Vec<Arc<PendingRun>>,
         devices: impl Iterator<Item = &'a Device>,
         results: impl Iterator<Item = (&'a Device, MemoryKind)>,
+        has_side_effects: bool,
         work: Work,
     ) -> (Arc<PendingRun>, Vec<Arc<Contents>>) {
         producers.dedup_by(|one, other| Arc::ptr_eq(one, other));
@@ -210,8 +215,12 @@ impl Line {
             *device.backlog().latest.lock() = Arc::downgrade(&run);
         }
         let contents = Vec::from_iter(results.map(|(device, memory)| Contents::pending(device, memory, &run)));
-        let results =
-            Results { run: Arc::clone(&run), promise, contents: contents.iter().map(Arc::downgrade).collect() };
+        let results = Results {
+            run: Arc::clone(&run),
+            promise,
+            contents: contents.iter().map(Arc::downgrade).collect(),
+            has_side_effects,
+        };
         self.append(Job { results, work });
         (run, contents)
     }

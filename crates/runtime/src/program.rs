@@ -166,7 +166,9 @@ impl Program {
                 return Ok(None);
             };
             late.fitted = vec![Arc::clone(&variant)];
-            let smaller = Arc::new(Loaded::new(&self.executable, Origin::Late(variant), device, &mut late.sites)?);
+            // A pending run may be waiting for the lock, so this must not wait for such runs if memory is full.
+            let load = || Loaded::new(&self.executable, Origin::Late(variant), device, &mut late.sites);
+            let smaller = Arc::new(crate::pending::in_job(load)?);
             Ok(Some(Arc::clone(self.slot(device)?.write().insert(smaller))))
         };
         attempt().unwrap_or_else(|why: Error| {

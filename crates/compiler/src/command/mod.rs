@@ -122,7 +122,6 @@ pub struct Call {
     pub site: Rc<executable::Call>,
     pub operands: Vec<ArrayId>,
     pub results: Vec<ArrayId>,
-    pub has_side_effect: bool,
     pub label: String,
 }
 
@@ -240,7 +239,7 @@ impl Command {
     /// Whether it has to stay in its order with all others that do.
     pub fn is_ordered(&self) -> bool {
         match self {
-            Command::Call(call) => call.has_side_effect,
+            Command::Call(call) => call.site.has_side_effect,
             other => matches!(other, Command::Exchange { .. } | Command::Send { .. } | Command::Receive { .. }),
         }
     }

@@ -207,7 +207,9 @@ impl Program {
             Ok((frames.into_iter().flat_map(|frame| frame.into_results(&done)).collect(), done))
         };
         let results = devices.iter().flat_map(|device| self.results.iter().map(move |array| (device, array.memory)));
-        let (run, contents) = line.push(producers, devices.iter(), results, Box::new(work));
+        let mut calls = self.executable().variants.iter().flat_map(|variant| &variant.schedule.calls);
+        let has_side_effects = calls.any(|call| call.has_side_effect);
+        let (run, contents) = line.push(producers, devices.iter(), results, has_side_effects, Box::new(work));
 
         let done = run.done(Urgency::Relaxed);
         let mut contents = contents.into_iter();

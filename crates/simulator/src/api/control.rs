@@ -41,7 +41,7 @@ pub fn injected_failure(name: &str) -> Result<()> {
         return Ok(());
     }
     let status = match name {
-        "hipMalloc" | "hipHostMalloc" | "hipHostAlloc" => Status::OutOfMemory,
+        "hipMalloc" | "hipMallocAsync" | "hipHostMalloc" | "hipHostAlloc" => Status::OutOfMemory,
         "hipModuleLaunchKernel" | "hipLaunchKernel" => Status::LaunchFailure,
         _ => Status::Unknown,
     };

@@ -64,10 +64,15 @@ impl Lowering<'_> {
         let mut types = Vec::from_iter(arrays.map(|(&array, view)| view.buffer_type(self.graph.ty(array))));
         let result_types = types.split_off(operands.len());
         self.commands.push(Command::Call(Call {
-            site: executable::Call { callee: call.callee.clone(), operands: types, results: result_types }.into(),
+            site: executable::Call {
+                callee: call.callee.clone(),
+                operands: types,
+                results: result_types,
+                has_side_effect: call.has_side_effect,
+            }
+            .into(),
             operands,
             results: results.iter().map(|result| result.id).collect(),
-            has_side_effect: call.has_side_effect,
             label: node.location.name.as_deref().unwrap_or(&call.callee.target).into(),
         }));
     }
