@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import pjrt_rocm
-from pjrt_rocm import _ffi, _installation, _jax_private
+from pjrt_rocm import _ffi, _installation, _jax_private, _library
 
 _logger = logging.getLogger("pjrt_rocm")
 
@@ -44,6 +44,7 @@ def _load() -> Any:
     _jax_private.wrap_program_lowering(_partitioning.lower_program)
     _jax_private.lower_with_devices(_triton.PRIMITIVE)
     _jax_private.stand_in_for_triton_launcher(_triton.STAND_INS)
+    _jax_private.locate_foreign_arrays(_library.device_of)
     _jax_private.allow_export([*_linalg.CUSTOM_CALLS, *_pallas.CUSTOM_CALLS])
     _jax_private.reserve_nothing_for_rnns()
     _jax_private.stand_in_for_cudnn(_attention.as_cudnn)

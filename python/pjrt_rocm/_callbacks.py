@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import jax
+import numpy as np
 
 
 def detached(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,6 +29,23 @@ def detached(function: Callable[..., Any]) -> Callable[..., Any]:
             # Python starts no threads in `atexit` handlers.
             run(outcome, *args)
         return outcome.result()
+
+    return call
+
+
+def for_each_tile(function: Callable[..., Any]) -> Callable[..., tuple[()]]:
+    """Takes whole arrays, then the indices of their tiles, and calls the function with each partition's tiles."""
+
+    def tile(array: Any, indices: np.ndarray, partition: int) -> np.ndarray:
+        sizes = -(np.array(array.shape, int) // -(indices.max(axis=0) + 1))
+        starts = indices[partition] * sizes
+        return array[(*map(slice, starts, starts + sizes), ...)]
+
+    def call(*args: np.ndarray) -> tuple[()]:
+        pairs = list(zip(args[: len(args) // 2], args[len(args) // 2 :], strict=True))
+        for partition in range(len(args[-1])):
+            function(*(tile(array, indices, partition) for array, indices in pairs))
+        return ()
 
     return call
 

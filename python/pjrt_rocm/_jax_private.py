@@ -4,6 +4,7 @@ import contextvars
 import dataclasses
 import functools
 import pickle
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from jax._src.interpreters import mlir
 from jax._src.lax import lax
 from jax._src.lib import _profiler, gpu_rnn, gpu_triton, xla_client
 from jax._src.nn import functions
+from jax._src.numpy import array_constructors
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, sdy
@@ -144,6 +146,11 @@ def stand_in_for_triton_launcher(names: Mapping[str, Any]) -> None:
         vars(gpu_triton).update(names)
 
 
+def locate_foreign_arrays(device_of: Callable[[int], int]) -> None:
+    """Answers `jnp.asarray`, where it asks AMD's plugin which device a `__cuda_array_interface__` points to."""
+    vars(array_constructors)["rocm_plugin_extension"] = types.SimpleNamespace(get_device_ordinal=device_of)
+
+
 def dense_ragged_dot(*operands: Any, **params: Any) -> Any:
     return lax._ragged_dot_general_impl(*operands, **params)
 
@@ -157,12 +164,15 @@ def has_rule(primitive: Primitive) -> bool:
     return primitive in mlir._lowerings or primitive in mlir._platform_specific_lowerings[_PLATFORM]
 
 
+def _tensor_types(avals: Sequence[Any]) -> list[Any]:
+    return [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in avals]
+
+
 def add_function(ctx: Any, name: str, function: Callable[..., list[Any]], avals: Sequence[Any]) -> str:
     """Lowers a function of static shapes that gives nothing into the module, and returns its name there."""
     module = ctx.module_context
-    types = [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in avals]
     dialect: Any = func
-    op = dialect.FuncOp(name, ir.FunctionType.get(types, []), visibility="private", ip=module.ip)
+    op = dialect.FuncOp(name, ir.FunctionType.get(_tensor_types(avals), []), visibility="private", ip=module.ip)
     module.symbol_table.insert(op)
     with ir.InsertionPoint(op.add_entry_block()):
         # JAX passes the symbolic sizes to every function that it calls, though this one has no use for them.
@@ -224,6 +234,14 @@ def unsharded(rule: Rule) -> Rule:
             return rule(primitive, ctx, *operands, **params)
 
     return lower
+
+
+def tile_indices(ctx: Any, value: Any, aval: Any) -> tuple[Any, Any]:
+    """The type and the value of a table with a row for each partition: the index of its tile of this array."""
+    # An array of keys has more dimensions in the program than in JAX.
+    table = jax.core.ShapedArray((device_count(ctx), value.type.rank), np.int32)
+    (indices,) = jax.ffi.ffi_lowering("TileIndices")(ctx.replace(avals_in=[aval], avals_out=[table]), value)
+    return table, indices
 
 
 def sharding_reporter(primitive: Primitive, ctx: Any, value: Any, **params: Any) -> Callable[[np.ndarray], None] | None:
@@ -306,30 +324,38 @@ def partitioning_mesh(ctx: Any) -> jax.sharding.Mesh | None:
     return jax.sharding.Mesh(np.reshape(program_devices(), abstract.axis_sizes), abstract.axis_names)
 
 
+def is_partitioned_over(ctx: Any, mesh: Any) -> bool:
+    """Whether the compiler is to partition what is being lowered, over all the devices of this mesh."""
+    return not _in_shard_map(ctx) and not is_exporting(ctx) and not mesh.empty and 1 < mesh.size == device_count(ctx)
+
+
 def resolve_sharding_rule(ctx: Any, rule: Any, arguments: Sequence[Any]) -> Any:
     """A `custom_partitioning`'s rule as Shardy's attribute. If it is a function, its first arguments are these."""
-    types: list[list[Any]] = [
-        [ir.RankedTensorType.get(array.shape, mlir.dtype_to_ir_type(array.dtype)) for array in arrays]
-        for arrays in (ctx.avals_in, ctx.avals_out)
-    ]
-    rule = rule(*arguments, *types) if callable(rule) else rule
+    tensors = _tensor_types(ctx.avals_in), _tensor_types(ctx.avals_out)
+    rule = rule(*arguments, *tensors) if callable(rule) else rule
     rule, options = rule if isinstance(rule, list | tuple) else (rule, {})
     rule = sharding_rules.str_to_sdy_sharding_rule(rule, **options) if isinstance(rule, str) else rule
     if not isinstance(rule, sharding_rules.SdyShardingRule):
         raise ValueError(f"a `sharding_rule` must give a string or an `SdyShardingRule`, not {rule!r}")
     dialect: Any = sdy
-    return dialect.OpShardingRuleAttr(sharding_rules.sdy_sharding_rule_to_mlir(rule, *types))
+    return dialect.OpShardingRuleAttr(sharding_rules.sdy_sharding_rule_to_mlir(rule, *tensors))
+
+
+def _parse(proto: bytes) -> Any:
+    parsed = xla_client.OpSharding()
+    parsed.ParseFromString(proto)
+    return xla_client.HloSharding.from_proto(parsed)
 
 
 def parse_sharding(proto: bytes) -> jax.sharding.Sharding:
     """A serialized `OpSharding`, over the program's devices."""
-    parsed = xla_client.OpSharding()
-    parsed.ParseFromString(proto)
-    return sharding_impls.GSPMDSharding(program_devices(), parsed)
+    return sharding_impls.GSPMDSharding(program_devices(), _parse(proto))
 
 
-def partition_spec(sharding: jax.sharding.Sharding, mesh: jax.sharding.Mesh, rank: int) -> jax.P:
-    spec = sharding_impls.parse_flatten_op_sharding(sharding._to_xla_hlo_sharding(rank), mesh)[0]
+def partition_spec(sharding: jax.sharding.Sharding | bytes, mesh: Any, rank: int) -> jax.P:
+    """That of a sharding, or of a serialized `OpSharding`, with an entry for each dimension."""
+    tiles = _parse(sharding) if isinstance(sharding, bytes) else sharding._to_xla_hlo_sharding(rank)
+    spec = sharding_impls.parse_flatten_op_sharding(tiles, mesh)[0]
     return jax.P(*spec, *[None] * (rank - len(spec)))
 
 
@@ -399,14 +425,26 @@ def send_callbacks_through_host_transfers() -> None:
     original = callback.emit_python_callback
 
     @functools.wraps(original)
-    def emit(ctx: Any, callback: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    def emit(
+        ctx: Any,
+        callback: Callable[..., Any],
+        token: Any,
+        operands: Any,
+        operand_avals: Any,
+        *rest: Any,
+        **options: Any,
+    ) -> Any:
         if tuple(ctx.module_context.platforms) == (_PLATFORM,):
+            if _in_shard_map(ctx):
+                # This says nothing there, and JAX would put that of the first result on those of other ranks.
+                options["sharding"] = None
+            elif options.get("partitioned") and operands and device_count(ctx) > 1:
+                tables, indices = zip(*map(functools.partial(tile_indices, ctx), operands, operand_avals), strict=True)
+                callback = _callbacks.for_each_tile(callback)
+                operands, operand_avals = [*operands, *indices], [*operand_avals, *tables]
             ctx = ctx.replace(module_context=_AsTpu(ctx.module_context))
             callback, options["partitioned"] = _callbacks.detached(callback), False
-            # In a `shard_map` this says nothing, and JAX would put that of the first result on those of other ranks.
-            if _in_shard_map(ctx):
-                options["sharding"] = None
-        return original(ctx, callback, *args, **options)
+        return original(ctx, callback, token, operands, operand_avals, *rest, **options)
 
     # The public module holds a copy of the name, through which libraries lower callbacks of their own.
     for module in (callback, jax.interpreters.mlir):

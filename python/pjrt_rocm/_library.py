@@ -45,8 +45,8 @@ _TypeArguments = _struct(extension=c_void_p, name=c_char_p, length=c_size_t, id=
 @functools.cache
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(pjrt_rocm.library_path())
-    for function in (library.GetPjrtApi, library.pjrt_rocm_register_callback, library.pjrt_rocm_group_shardings):
-        function.restype = c_void_p
+    for name in ("GetPjrtApi", "pjrt_rocm_register_callback", "pjrt_rocm_device_of", "pjrt_rocm_group_shardings"):
+        getattr(library, name).restype = c_void_p
     return library
 
 
@@ -89,6 +89,14 @@ def register_type(name: str, type_id: int, deleter: int | None) -> int:
 def register_callback(name: str, callback: Callable[..., None]) -> None:
     """The `Callback` must live as long as the process."""
     _check(_library().pjrt_rocm_register_callback(name.encode(), callback))
+
+
+def device_of(address: int) -> int:
+    """HIP's ordinal of the device whose memory an address is in. An empty array's zero gives the first."""
+    ordinal = c_uint32()
+    if address:
+        _check(_library().pjrt_rocm_device_of(c_size_t(address), ctypes.byref(ordinal)))
+    return ordinal.value
 
 
 def group_shardings(program: bytes, partitions: int) -> dict[int, bytes]:

@@ -12,7 +12,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from pjrt_rocm._jax_private import Rule, generic_rule, is_exporting, unless_exported
+from pjrt_rocm._jax_private import Rule, generic_rule, is_exporting, unless_exported, unsharded
+from pjrt_rocm._partitioning import along_batch
 
 CUSTOM_CALLS = ("hipsolver_ormqr_ffi", "Gtsv")
 """Those in exports that JAX does not know to be stable."""
@@ -83,6 +84,9 @@ def _on_host(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> A
     return mlir.emit_python_callback(ctx, compute, None, operands, *types, has_side_effect=False)[0]
 
 
+ON_HOST: dict[str, Rule] = dict.fromkeys(("eig", "schur", "hessenberg", "geqp3"), along_batch(unsharded(_on_host)))
+
+
 def _sparse_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
     """An exported program cannot call the host, so it has the whole matrix."""
     if not is_exporting(ctx):
@@ -97,7 +101,6 @@ def _sparse_solve(primitive: Primitive, ctx: Any, *operands: Any, **params: Any)
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("cholesky", "geqrf", "householder_product"), unless_exported(generic_rule)),
-    **dict.fromkeys(("eig", "schur", "hessenberg", "geqp3"), _on_host),
     "lu": unless_exported(_call("LuDecomposition")),
     "lu_pivots_to_permutation": unless_exported(_call("PivotsToPermutation")),
     "ormqr": unless_exported(_call("Ormqr", "left", "transpose")),

@@ -9,7 +9,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from pjrt_rocm import _buffer_callback, _callbacks, _jax_private, _linalg, _pallas, _partitioning, _rnn, _triton
-from pjrt_rocm._jax_private import Rule, generic_rule, unless_exported
+from pjrt_rocm._jax_private import Rule, generic_rule
 
 
 def _lstm(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -61,9 +61,7 @@ def _inspect_sharding(primitive: Primitive, ctx: Any, value: Any, **params: Any)
     report = _jax_private.sharding_reporter(primitive, ctx, value, **params)
     if report is None:
         return []
-    # An array of keys has more dimensions in the program than in JAX.
-    table = jax.core.ShapedArray((_jax_private.device_count(ctx), value.type.rank), np.int32)
-    (indices,) = jax.ffi.ffi_lowering("TileIndices")(ctx.replace(avals_out=[table]), value)
+    table, indices = _jax_private.tile_indices(ctx, value, ctx.avals_in[0])
     callback = _callbacks.once(lambda indices: report(np.asarray(indices)))
     tell = mlir.lower_fun(lambda indices: jax.debug.callback(callback, indices) or [], multiple_results=True)
     return tell(ctx.replace(avals_in=[table]), indices)
@@ -79,7 +77,7 @@ _GENERIC = (
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_GENERIC, generic_rule),
     **{name: _jax_private.unsharded(rule) for name, rule in _linalg.RULES.items()},
-    "threefry2x32": unless_exported(generic_rule),
+    **_linalg.ON_HOST,
     "rnn_fwd": _jax_private.unsharded(_lstm),
     "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
     "dot_general": _product(generic_rule),

@@ -3,6 +3,7 @@
 Compiling never calls Python, so a program with such a function is lowered twice. The first time, each call is a
 stand-in along which shardings travel as its rule says, and the compiler tells what they come to. The second time, each
 is a `shard_map` of what `partition` has returned. So the program that is compiled, cached or stored needs no callback.
+The factorisations that run on the host are cut along their batch in the same way.
 """
 
 import contextvars
@@ -16,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive, jaxpr_as_fun
-from jax.extend.mlir.dialects import sdy, stablehlo
+from jax.extend.mlir.dialects import sdy
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, Sharding
 
@@ -36,6 +37,12 @@ class _Pass:
     shardings: dict[int, bytes] | None = None
     next_group: int = _FIRST_GROUP
     partitions: int = 1
+
+    def take_groups(self, ctx: Any) -> range:
+        groups = range(self.next_group, self.next_group + len(ctx.avals_in) + len(ctx.avals_out))
+        self.next_group = groups.stop
+        self.partitions = _jax_private.device_count(ctx)
+        return groups
 
 
 _current: contextvars.ContextVar[_Pass | None] = contextvars.ContextVar("pass", default=None)
@@ -61,13 +68,47 @@ def lower(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
     mesh = _jax_private.partitioning_mesh(ctx)
     if own is None or mesh is None:
         return mlir.lower_fun(jaxpr_as_fun(params["call"]), multiple_results=True)(ctx, *operands)
-    groups = range(own.next_group, own.next_group + len(operands) + len(ctx.avals_out))
-    own.next_group = groups.stop
-    own.partitions = _jax_private.device_count(ctx)
+    groups = own.take_groups(ctx)
     if own.shardings is None:
         return _jax_private.unsharded(_lower_stand_in)(primitive, ctx, operands, mesh, groups, params)
     shardings = [own.shardings.get(group, b"") for group in groups]
     return _jax_private.unsharded(_lower_partitioned)(primitive, ctx, operands, mesh, shardings, params)
+
+
+def along_batch(rule: _jax_private.Rule) -> _jax_private.Rule:
+    """Has a rule for batches of matrices, into which the compiler cannot see, run on each device's part of one."""
+
+    def lower_parts(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
+        own = _current.get()
+        first = ctx.avals_in[0]
+        mesh = first.sharding.mesh
+        if own is None or first.ndim < 3 or not _jax_private.is_partitioned_over(ctx, mesh):
+            return rule(primitive, ctx, *operands, **params)
+        groups = own.take_groups(ctx)
+        batch = first.shape[:-2]
+
+        def stand_in(*arrays: jax.Array) -> list[jax.Array]:
+            mappings = [[[min(dim, len(batch))] for dim in range(it.ndim)] for it in (*arrays, *ctx.avals_out)]
+            inputs, outputs = mappings[: len(arrays)], mappings[len(arrays) :]
+            return _stand_in([*batch, 1], {len(batch)}, inputs, outputs, ctx.avals_out, *arrays)
+
+        def on_parts(*arrays: jax.Array) -> Any:
+            automatic = jax.sharding.AbstractMesh(mesh.axis_sizes, mesh.axis_names)
+            sharding = (own.shardings or {}).get(groups[0], b"")
+            spec = jax.P(*_jax_private.partition_spec(sharding, automatic, first.ndim)[:-2])
+            function = functools.partial(primitive.bind, **params)
+            return jax.shard_map(function, mesh=automatic, in_specs=spec, out_specs=spec, check_vma=False)(*arrays)
+
+        def lower_unsharded(_: Primitive, ctx: Any) -> Any:
+            return mlir.lower_fun(stand_in if own.shardings is None else on_parts, multiple_results=True)(
+                ctx, *operands
+            )
+
+        if own.shardings is None:
+            _group(operands, groups)
+        return _jax_private.unsharded(lower_unsharded)(primitive, ctx)
+
+    return lower_parts
 
 
 def _as_in_memory(ctx: Any) -> Any:
@@ -77,7 +118,7 @@ def _as_in_memory(ctx: Any) -> Any:
 
 
 def _lower_stand_in(_: Primitive, ctx: Any, operands: Any, mesh: Mesh, groups: range, params: dict[str, Any]) -> Any:
-    operands = list(map(_in_group, operands, groups))
+    _group(operands, groups)
     function = jaxpr_as_fun(params["call"])
     if params["sharding_rule"] is not None:
         ctx = _as_in_memory(ctx)
@@ -87,14 +128,13 @@ def _lower_stand_in(_: Primitive, ctx: Any, operands: Any, mesh: Mesh, groups: r
         closed = {*rule.need_replication_factors, *rule.blocked_propagation_factors}
         function = functools.partial(_stand_in, list(rule.factor_sizes), closed, inputs, outputs, ctx.avals_out)
     results = mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
-    return list(map(_in_group, results, groups[len(operands) :]))
+    _group(results, groups[len(operands) :])
+    return results
 
 
-def _in_group(array: Any, group: int) -> Any:
-    """Without the barrier, an array that is made from constants would have no sharding of its own."""
-    held = stablehlo.OptimizationBarrierOp([array]).results[0]
-    sdy.sharding_group(held, group)
-    return held
+def _group(arrays: Sequence[Any], groups: Sequence[int]) -> None:
+    for array, group in zip(arrays, groups, strict=False):
+        sdy.sharding_group(array, group)
 
 
 def _mapping(attribute: Any) -> Mapping:
@@ -107,8 +147,8 @@ def _mapping(attribute: Any) -> Mapping:
 def _stand_in(
     sizes: list[int],
     closed: set[int],
-    inputs: list[Mapping],
-    outputs: list[Mapping],
+    inputs: Sequence[Mapping],
+    outputs: Sequence[Mapping],
     results: Sequence[Any],
     *operands: jax.Array,
 ) -> list[jax.Array]:
@@ -151,7 +191,7 @@ def _lower_partitioned(
     def describe(array: Any, proto: bytes) -> jax.ShapeDtypeStruct:
         sharding = _jax_private.parse_sharding(proto)
         if params["decode_shardings"] and not mesh.empty:
-            sharding = NamedSharding(mesh, _jax_private.partition_spec(sharding, mesh, array.ndim))
+            sharding = NamedSharding(mesh, _jax_private.partition_spec(proto, mesh, array.ndim))
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
 
     arrays = list(itertools.starmap(describe, zip((*ctx.avals_in, *ctx.avals_out), shardings, strict=True)))

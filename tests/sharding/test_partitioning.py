@@ -7,6 +7,7 @@ import pytest
 from harness import assert_close, random, run_python
 from jax import P, lax
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.shard_alike import shard_alike
 from jax.sharding import AxisType, NamedSharding
 from meshes import ALIKE, MIXED, assert_copies_are_identical, check_sharded, count_sharded, mesh_of, place, run_sharded
 
@@ -91,7 +92,7 @@ def test_gradients_that_accumulate_unreduced_in_loops_are_summed_once():
     assert count_sharded(mesh, step, arguments, specs)["peer_bytes_received"] == 1.5 * arguments[0].nbytes
 
 
-def test_a_function_with_custom_partitioning_is_partitioned_like_any_other():
+def test_a_function_with_custom_partitioning_moves_no_more_than_its_rule_needs():
     normalize = custom_partitioning(lambda x: x / jnp.linalg.norm(x, axis=1, keepdims=True))
     normalize.def_partition(
         lambda mesh, x, y: (mesh, normalize.fun, y.sharding, (y.sharding,)), sharding_rule="i j->i j"
@@ -150,3 +151,31 @@ def test_any_other_operation_gathers_its_operands_and_the_log_says_so():
     assert process.stdout == "[0. 1. 2. 3. 4. 5. 6. 7.]\n"
     assert "sort from jit(sort)" in process.stderr
     assert "gathers" in process.stderr
+
+
+def test_an_array_of_constants_takes_the_sharding_that_it_is_to_share():
+    mesh, seen = mesh_of(ALIKE, x=4), []
+
+    def function(x):
+        x, y = shard_alike(x, jnp.arange(8.0))
+        jax.debug.inspect_array_sharding(y, callback=seen.append)
+        return x + y
+
+    jax.jit(function)(jax.device_put(random(8), NamedSharding(mesh, P("x")))).block_until_ready()
+    assert [sharding.shard_shape((8,)) for sharding in seen] == [(2,)]
+
+
+def test_a_partitioned_callback_gets_each_devices_parts():
+    mesh, seen = mesh_of(ALIKE, x=2, y=2), []
+    x = jax.device_put(np.arange(4).reshape(2, 2), NamedSharding(mesh, P("y", "x")))
+    note = lambda part, total: seen.append((part.tolist(), int(total)))  # noqa: E731
+    jax.jit(lambda x: jax.debug.callback(note, x, x.sum(), partitioned=True))(x)
+    jax.effects_barrier()
+    assert seen == [([[0]], 6), ([[2]], 6), ([[1]], 6), ([[3]], 6)]
+
+
+def test_a_batch_that_the_host_factorises_is_not_gathered():
+    mesh, x = mesh_of(ALIKE, x=4), random((8, 5, 5))
+    assert check_sharded(mesh, jnp.linalg.eigvals, (x,), (P("x"),)).sharding.spec == P("x")
+    assert count_sharded(mesh, jnp.linalg.eigvals, (x,), (P("x"),))["peer_bytes_received"] == 0
+    check_sharded(mesh, jnp.linalg.eigvals, (x[:, :4, :4],), (P(None, "x"),))
