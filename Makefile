@@ -63,6 +63,9 @@ lint: .venv/group-lint
 
 # STABLEHLO_TESTS names StableHLO's test programs, and JAX_TESTS the `tests` folder of a checkout of JAX.
 PALLAS_TARGETS ?= gfx942,gfx1201
+JOBS ?= $(shell nproc)
+# Some of JAX's tests need eight devices, and one fills their memory. The journal goes when the wheel is built again.
+JAX_TEST_GPUS ?= $(shell printf ',gfx942@2GiB%.0s' 1 2 3 4 5 6 7 8 | cut -c2-)
 CONFORMANCE_TARGETS ?= gfx906,gfx942,gfx1030,gfx1151,gfx1201
 conformance: setup test-packages .venv/group-conformance judges
 	$(if $(STABLEHLO_TESTS),,@echo "SKIPPED: StableHLO's test programs. Set STABLEHLO_TESTS to them.")
@@ -70,9 +73,11 @@ conformance: setup test-packages .venv/group-conformance judges
 	status=0; export PJRT_ROCM_SANITIZE=strict XLA_PYTHON_CLIENT_ALLOCATOR=platform; \
 	$(if $(STABLEHLO_TESTS),$(call gpus_or,$(CONFORMANCE_TARGETS)) \
 		$(BIN)/python conformance/stablehlo.py $(STABLEHLO_TESTS) || status=1;) \
-	for suite in algorithms.py harnesses.py libraries.py $(if $(JAX_TESTS),"jax_tests.py $(JAX_TESTS)"); do \
+	for suite in algorithms.py harnesses.py libraries.py; do \
 		$(call gpus_or,gfx942) $(BIN)/python conformance/$$suite || status=1; \
 	done; \
+	$(if $(JAX_TESTS),$(call gpus_or,$(JAX_TEST_GPUS)) $(BIN)/python conformance/jax_tests.py $(JAX_TESTS) \
+		--jobs $(JOBS) --journal $(WHEELS)/jax_tests.jsonl || status=1;) \
 	$(call gpus_or,$(PALLAS_TARGETS)) $(BIN)/python conformance/bundled_kernels.py || status=1; \
 	$(if $(JAX_TESTS),$(BIN)/python conformance/jax_multiprocess.py $(JAX_TESTS) || status=1;) \
 	INEXACT_PROGRAMS=0..500 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/compiler/test_same_bits.py || status=1; \

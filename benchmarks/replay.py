@@ -99,13 +99,15 @@ def record(folder: Path) -> None:
     """Saves each benchmark, at full size, as the plugin's lowering gives it."""
     os.environ.update(PJRT_ROCM_SIMULATE="gfx942", JAX_PLATFORMS="rocm")
     import compiled
+    import jax
     import measure
 
     unfinished = folder.with_suffix(".unfinished")
     unfinished.mkdir(parents=True, exist_ok=True)
     for name in measure.EVERY_WORKLOAD:
         print(f"recording {name}", file=sys.stderr)
-        (unfinished / f"{name}.mlirbc").write_bytes(compiled.stablehlo(*measure.build(name, full=True)))
+        with jax.enable_x64(name.endswith("_f64")):
+            (unfinished / f"{name}.mlirbc").write_bytes(compiled.stablehlo(*measure.build(name, full=True)))
     shutil.rmtree(folder, ignore_errors=True)
     unfinished.rename(folder)
 
