@@ -129,3 +129,11 @@ def test_an_array_is_imported_by_its_cuda_array_interface_on_its_own_device():
     y = jnp.asarray(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__))
     assert_close(y, x)
     assert y.devices() == {device}
+
+
+@pytest.mark.parametrize("wanted", [(0, 1), (1, 0)])
+def test_a_constraint_on_a_result_gives_it_its_layout(device, wanted):
+    format = Format(Layout(major_to_minor=wanted), sharding_on(device))
+    y = jax.jit(lambda x: jax.lax.with_sharding_constraint(x.T, format))(random((3, 4)))
+    assert y.format.layout.major_to_minor == wanted
+    assert_close(y, random((3, 4)).T)

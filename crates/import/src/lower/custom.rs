@@ -8,8 +8,9 @@ use crate::error::{Result, ensure};
 impl<'a> Lowering<'a> {
     pub(super) fn custom_call(&mut self, site: &Site<'a>) -> Result<Values> {
         match site.attributes.text("call_target_name")? {
-            // Hints that change no value. The annotation of `Sharding` is read as that of any other operation.
-            "Sharding" | "LayoutConstraint" => Ok(site.operands.clone()),
+            // Its annotation is read as that of any other operation.
+            "Sharding" => Ok(site.operands.clone()),
+            "LayoutConstraint" => self.layout_constraint(site),
             target @ ("annotate_device_placement" | "MoveToHost" | "MoveToDevice") => {
                 placement::transfer(&mut self.builder, site, target)
             }

@@ -53,6 +53,7 @@ pub(crate) fn lower(mut program: Program) -> Result<Module> {
         depth: 0,
         sends: Vec::new(),
         cast_sources: FxHashMap::default(),
+        constrained_layouts: FxHashMap::default(),
         callees: Callees::default(),
         module: Module::default(),
     };
@@ -75,6 +76,8 @@ struct Lowering<'a> {
     sends: Vec<(Vec<Vec<u32>>, Value)>,
     /// Bytecode has Shardy's operations work on casts. For each cast, this is the value that the others know.
     cast_sources: FxHashMap<Id, Id>,
+    /// Those that the program asks of arrays of its entry function.
+    constrained_layouts: FxHashMap<Value, ir::Dims>,
     callees: Callees,
     module: Module,
 }

@@ -2,7 +2,7 @@
 
 use ir::{Builder, Dims, Donation, MemoryKind, Op, Placement, Spmd, TensorType, Value, Values};
 
-use super::Lowering;
+use super::{Lowering, Site};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::syntax::{Attributes, Id, Operation};
 
@@ -27,29 +27,43 @@ impl<'a> Lowering<'a> {
             are_automatic.extend(std::iter::repeat_n(is_automatic, self.program.types[id].arrays()));
         }
         for (number, &result) in results.iter().enumerate().filter(|&(number, _)| are_automatic[number]) {
-            self.module.results[number].layout = self.layout_without_transposing(result);
+            self.module.results[number].layout = self.automatic_layout(result);
         }
         self.module.main = self.finish(Builder::new(), &results)?;
         Ok(())
     }
 
-    /// The layout in which a result has the bytes of the array that it is a transpose of, unless that is row-major.
-    fn layout_without_transposing(&self, result: Value) -> Option<Dims> {
-        let mut node = self.builder.def(result);
-        // For each dimension of the node's array, that of the result.
+    /// It changes no value, and counts only where it reaches a result whose layout is automatic.
+    pub(super) fn layout_constraint(&mut self, site: &Site) -> Result<Values> {
+        let [array] = site.exactly()?;
+        if let Some(layout) = site.attributes.array("result_layouts")?.first().filter(|_| self.depth == 0) {
+            let layout: Dims = layout.as_ints()?.iter().map(|&dim| dim as usize).collect();
+            let ty = self.builder.ty(array);
+            ensure!(ir::is_permutation(&layout, ty.rank()), "{layout:?} is no layout of {ty}");
+            self.constrained_layouts.insert(array, layout);
+        }
+        Ok(site.operands.clone())
+    }
+
+    /// The layout that a constraint asks of a result, or else the one in which it has the bytes of the array that it is a
+    /// transpose of. `None` is row-major.
+    fn automatic_layout(&self, result: Value) -> Option<Dims> {
+        let mut array = result;
+        // For each dimension of that array, the result's.
         let mut dims: Dims = (0..self.builder.ty(result).rank()).collect();
-        loop {
-            match &node.op {
-                Op::Transpose { permutation } => {
+        let stated = loop {
+            let node = self.builder.def(array);
+            match (self.constrained_layouts.get(&array), &node.op) {
+                (Some(layout), _) => break Some(layout),
+                (_, &Op::Parameter(number)) => break self.module.parameters[number].layout.as_ref(),
+                (_, Op::Transpose { permutation }) => {
                     dims = ir::inverse_permutation(permutation).iter().map(|&dim| dims[dim]).collect();
                 }
-                op if matches!(op.spmd(), Some(Spmd::Constrain(_))) => {}
-                _ => break,
+                (_, op) if matches!(op.spmd(), Some(Spmd::Constrain(_))) => {}
+                _ => break None,
             }
-            node = self.builder.def(node.operands[0]);
-        }
-        let stated =
-            if let Op::Parameter(number) = node.op { self.module.parameters[number].layout.as_ref() } else { None };
+            array = node.operands[0];
+        };
         let minor_to_major: Dims = match stated {
             Some(layout) => layout.iter().map(|&dim| dims[dim]).collect(),
             None => dims.iter().rev().copied().collect(),
