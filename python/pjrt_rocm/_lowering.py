@@ -67,6 +67,19 @@ def _inspect_sharding(primitive: Primitive, ctx: Any, value: Any, **params: Any)
     return tell(ctx.replace(avals_in=[table]), indices)
 
 
+def _sparse_product(primitive: Primitive, ctx: Any, *operands: Any, shape: Any, transpose: bool) -> Any:
+    """JAX has only hipSPARSE's rule for these four."""
+
+    def multiply(data: jax.Array, first: jax.Array, second: jax.Array, dense: jax.Array) -> jax.Array:
+        from jax.experimental import sparse
+
+        is_coo = primitive.name.startswith("coo")
+        matrix = (sparse.COO if is_coo else sparse.CSR)((data, first, second), shape=shape)
+        return (matrix.T if transpose else matrix) @ dense
+
+    return mlir.lower_fun(multiply, multiple_results=False)(ctx, *operands)
+
+
 _GENERIC = (
     *("fft", "lgamma", "digamma", "select_and_scatter_add", "select_and_gather_add"),
     *("bcoo_dot_general", "bcsr_dot_general"),
@@ -78,6 +91,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_GENERIC, generic_rule),
     **{name: _jax_private.unsharded(rule) for name, rule in _linalg.RULES.items()},
     **_linalg.ON_HOST,
+    **dict.fromkeys(("coo_spmv", "coo_spmm", "csr_spmv", "csr_spmm"), _sparse_product),
     "rnn_fwd": _jax_private.unsharded(_lstm),
     "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
     "dot_general": _product(generic_rule),

@@ -63,7 +63,7 @@ def test_ours_replace_every_rule_of_jax_that_needs_a_vendor_library():
         asin check conv_general_dilated cumsum debug_callback debug_print device_put empty fmuladd logistic
         ragged_dot_general scaled_matmul scatter-add scatter-sub all_gather all_gather_invariant
         all_gather_reduced all_gather_reduced_start all_gather_start pbroadcast pbroadcast_dynamic pbroadcast_start
-        precv psend coo_spmm coo_spmv csr_spmm csr_spmv threefry2x32
+        precv psend threefry2x32
     """
     theirs = {primitive.name for primitive in mlir._platform_specific_lowerings["rocm"]}
     assert theirs - RULES.keys() - {*harmless.split()} == set(), "JAX has a new rule for rocm: see what it emits"

@@ -131,3 +131,16 @@ def test_a_library_can_register_a_rule_of_its_own():
     primitive.def_abstract_eval(lambda x: x)
     mlir.register_lowering(primitive, mlir.lower_fun(lambda x: x * 3, multiple_results=False), platform="rocm")
     assert_close(jax.jit(primitive.bind)(random(3)), random(3) * 3)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize("name", ["coo_spmv", "coo_spmm", "csr_spmv", "csr_spmm"])
+def test_the_primitives_of_hipsparse(device, name, transpose):
+    from jax.experimental import sparse
+    from jax.experimental.sparse import _lowerings
+
+    matrix = np.where(random((5, 5)) > 0, random((5, 5), seed=1), 0)
+    parts = jax.tree.leaves((sparse.COO if name.startswith("coo") else sparse.CSR).fromdense(matrix))
+    dense = random(5 if name.endswith("v") else (5, 3))
+    product = getattr(_lowerings, f"{name}_p").bind(*parts, dense, shape=matrix.shape, transpose=transpose)
+    assert_close(product, (matrix.T if transpose else matrix) @ dense)
