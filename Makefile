@@ -65,7 +65,7 @@ lint: .venv/group-lint
 PALLAS_TARGETS ?= gfx942,gfx1201
 JOBS ?= $(shell nproc)
 # Some of JAX's tests need eight devices, and one fills their memory. The journal goes when the wheel is built again.
-JAX_TEST_GPUS ?= $(shell printf ',gfx942@2GiB%.0s' 1 2 3 4 5 6 7 8 | cut -c2-)
+JAX_TEST_GPUS ?= $(shell printf ',gfx942@4GiB%.0s' 1 2 3 4 5 6 7 8 | cut -c2-)
 CONFORMANCE_TARGETS ?= gfx906,gfx942,gfx1030,gfx1151,gfx1201
 conformance: setup test-packages .venv/group-conformance judges
 	$(if $(STABLEHLO_TESTS),,@echo "SKIPPED: StableHLO's test programs. Set STABLEHLO_TESTS to them.")

@@ -27,6 +27,7 @@ LONG = (
     "lax_numpy_test",
     "lax_test",
     "pallas/ops_test",
+    "random_lax_test",
     "shape_poly_test",
     "sparse_bcoo_bcsr_test",
 )
@@ -64,7 +65,7 @@ class Recorder:
 
 
 def work(journal: runner.Journal) -> None:
-    os.environ.setdefault("JAX_NUM_GENERATED_CASES", "1")
+    os.environ.setdefault("JAX_NUM_GENERATED_CASES", "3")
     # With this, the tests of Pallas take the kernels that are not for NVIDIA's GPUs alone.
     os.environ.setdefault("JAX_PALLAS_USE_MOSAIC_GPU", "0")
     import jax
