@@ -26,7 +26,7 @@ def contents(wheel, tmp_path_factory):
 
 
 def test_it_is_small_and_serves_every_python(wheel, contents):
-    assert wheel.stat().st_size <= 60e6
+    assert wheel.stat().st_size <= 40e6
     assert "-py3-none-" in wheel.name
     metadata = next(contents.glob("*.dist-info/METADATA")).read_text()
     assert re.findall("Requires-(?:Dist|Python): (.*)", metadata) == [">=3.11", "jax>=0.10.2"]
