@@ -78,6 +78,17 @@ def test_psend_and_precv_are_a_permutation():
     assert_close(result, np.float32([0, random(2)[0]]))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("sent", "words"), [([(1, 0)], r"no earlier one over \[\[0, 1"), ([(0, 1)] * 2, "no `recv`")])
+def test_a_psend_or_precv_without_its_other_half_is_refused(sent, words):
+    def local(x):
+        tokens = [lax.psend(x, "x", [pair]) for pair in sent]
+        return lax.precv(lax.after_all(*tokens), jax.ShapeDtypeStruct(x.shape, x.dtype), "x", [(0, 1)])
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match=words):
+        run_sharded(mesh_of(PAIR, x=2), mapped(local, P("x"), P("x")), (random(2),), (P("x"),))
+
+
 def test_a_ragged_all_to_all_and_its_gradient():
     # Two slices go from each of three devices to each, and land in the order of their senders with gaps between them.
     sizes = np.random.default_rng(0).integers(0, 3, (3, 6), np.int32)

@@ -32,9 +32,10 @@ impl Tables<'_> {
         Ok(match (dialect, input.unsigned()?) {
             (Vhlo, 1) | (Builtin, 9) => Type::complex(&self.ty(input)?),
             (Vhlo, 8) | (Builtin, 2) => Type::FUNCTION,
-            (Vhlo, 20) | (Builtin, 13) => self.tensor_type(input)?,
-            (Vhlo, 21) | (Builtin, 14) => {
-                let _encoding = input.unsigned()?;
+            // A buffer has one use, so nothing can tell it from a tensor.
+            (Vhlo, 20 | 41) | (Builtin, 10 | 13) => self.tensor_type(input)?,
+            (Vhlo, 21) | (Builtin, 11 | 14) => {
+                let _encoding_or_memory_space = input.unsigned()?;
                 self.tensor_type(input)?
             }
             (Vhlo, 22) | (StableHlo, 0) => Type::token(),
@@ -42,7 +43,6 @@ impl Tables<'_> {
             (Vhlo, 23 | 42) | (Builtin, 15) => Type::tuple(input.list(|input| self.ty(input))?)?,
             (Vhlo, 24 | 30) => Type::QUANTIZED,
             (Vhlo, 25) | (Builtin, 18) => Type::DYNAMIC,
-            (Vhlo, 41) => Type::Other("a mutable buffer type"),
             (Vhlo, code) => element(VHLO_ELEMENTS, code),
             (Builtin, 0) => {
                 let packed = input.unsigned()?;

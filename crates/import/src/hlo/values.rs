@@ -8,6 +8,7 @@ use crate::syntax::{Attribute, Type};
 
 const TUPLE: i32 = 13;
 const TOKEN: i32 = 17;
+const BUFFER: i32 = 34;
 
 fn element(number: i32) -> Option<DType> {
     DType::from_xla_number(number.try_into().ok()?)
@@ -22,6 +23,7 @@ impl Shape {
         match self.element_type {
             TUPLE => Type::tuple(self.tuple_shapes.iter().map(Shape::ty).collect::<Result<_>>()?),
             TOKEN => Ok(Type::token()),
+            BUFFER => self.tuple_shapes.first().ok_or_else(|| invalid!("a buffer has no shape"))?.ty(),
             _ if self.is_dynamic.contains(&true) => Ok(Type::DYNAMIC),
             number => Type::tensor(&self.dimensions, &element(number).map_or(Type::UNKNOWN, Type::Element)),
         }

@@ -65,7 +65,9 @@ impl<'a> Lowering<'a> {
             self.sends.push((groups, data));
             return one(token);
         }
-        let sent = self.sends.iter().position(|send| send.0 == groups).ok_or_else(unpaired)?;
+        let sent = self.sends.iter().position(|send| send.0 == groups).ok_or_else(|| {
+            Error::Unimplemented(format!("Expected send to match recv: its region has no earlier one over {groups:?}"))
+        })?;
         let members =
             if site.attributes.int_or("channel_id", 0i64)? > 0 { Members::Partitions } else { Members::Replicas };
         let op = Op::Spmd(Spmd::Collective(Collective { kind: CollectiveKind::Permute, groups, members }).into());
@@ -75,7 +77,10 @@ impl<'a> Lowering<'a> {
     /// Ends the open graph.
     pub(super) fn finish(&mut self, outer: Builder, results: &[Value]) -> Result<Graph> {
         let graph = std::mem::replace(&mut self.builder, outer).finish(results)?;
-        if self.sends.is_empty() { Ok(graph) } else { Err(unpaired()) }
+        match self.sends.first() {
+            Some((pairs, _)) => Err(unsupported!("a `send` over {pairs:?} that no `recv` follows in its region")),
+            None => Ok(graph),
+        }
     }
 
     pub(super) fn groups(&mut self, attribute: Option<&Attribute>) -> Result<Vec<Vec<u32>>> {
@@ -99,8 +104,4 @@ impl<'a> Lowering<'a> {
         ensure!(Axis::independent(&axes), "a group names an axis twice");
         Ok(Axis::groups(&axes, &mesh.devices))
     }
-}
-
-fn unpaired() -> Error {
-    unsupported!("a transfer between devices other than a `send` and then a `recv` with the same pairs in one region")
 }

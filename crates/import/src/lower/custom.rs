@@ -22,7 +22,10 @@ impl<'a> Lowering<'a> {
             "dce_sink" => self.emit(Op::Sink, site),
             // StableHLO's test programs compare their results in these, for its own interpreter.
             target if target.starts_with("check.") && site.types.is_empty() => Ok(Values::new()),
-            "AllocateBuffer" => Ok(site.types.iter().map(|ty| self.builder.splat(ty.dtype, &ty.shape, 0)).collect()),
+            "AllocateBuffer" | "CreateBuffer" => {
+                Ok(site.types.iter().map(|ty| self.builder.splat(ty.dtype, &ty.shape, 0)).collect())
+            }
+            "Pin" | "Unpin" => one(site.first()?),
             "mhlo.erf" => self.emit(Op::Unary(UnaryOp::Erf), site),
             "mhlo.tan" => self.emit(Op::Unary(UnaryOp::Tan), site),
             "mhlo.topk" | "TopK" => self.emit(Op::TopK, site),

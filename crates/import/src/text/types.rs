@@ -28,14 +28,14 @@ impl Parser<'_> {
         }
         self.s.eat(word);
         match word {
-            "tensor" => self.tensor_type(),
+            "tensor" | "memref" => self.tensor_type(),
             "tuple" => Type::tuple(self.list("<", ">", Self::ty)?),
             "complex" => {
                 self.s.expect("<")?;
                 let part = self.ty()?;
                 self.s.expect(">").map(|()| Type::complex(&part))
             }
-            "memref" | "vector" => self.s.skip_brackets().map(|()| Type::UNKNOWN),
+            "vector" => self.s.skip_brackets().map(|()| Type::UNKNOWN),
             _ => Ok(element.unwrap_or(Type::UNKNOWN)),
         }
     }
@@ -66,7 +66,7 @@ impl Parser<'_> {
             self.s.expect("x")?;
         }
         let element = self.ty()?;
-        if self.s.eat(",") {
+        while self.s.eat(",") {
             self.attribute()?;
         }
         self.s.expect(">")?;
