@@ -117,8 +117,14 @@ def allow_transfers_between_unlike_gpus() -> None:
 
 
 def allow_export(custom_calls: Iterable[str]) -> None:
-    """Tells `jax.export` that later releases of the plugin will know these custom calls too."""
-    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(custom_calls)
+    """Lets `jax.export` pass these custom calls, which the plugin keeps stable and JAX does not."""
+    original = _export._check_module
+    ours = list(map(jax.export.DisabledSafetyCheck.custom_call, custom_calls))
+
+    def check(module: ir.Module, *, disabled_checks: Sequence[Any], **options: Any) -> Any:
+        return original(module, disabled_checks=[*disabled_checks, *ours], **options)
+
+    vars(_export)["_check_module"] = check
 
 
 def is_exporting(ctx: Any) -> bool:
