@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ _CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_
 # Barriers go wherever threads could race, so a kernel's own add nothing.
 _NO_WORK = ("debug_barrier", "debug_barrier_p", "delay")
 _HINTS = ("max_contiguous", "pvary", "reshard")
+# JAX writes its `approx_tanh` as this PTX, for AMD's GPUs too.
+_APPROXIMATE_TANH = re.compile(r"tanh\.approx\.b?f\d+ \$0, \$1;")
 
 # Kernels ask for it because it is one instruction. JAX would make an `exp` of it.
 _exp2 = lax.composite(lax.exp2, name="chlo.exp2")
@@ -90,6 +93,8 @@ class Program:
                 return lax.switch(operands[0], branches)
             case "exp2" if jnp.result_type(operands[0]) == np.float32 and not any(params.values()):
                 return _exp2(operands[0])
+            case "elementwise_inline_asm_p" if _APPROXIMATE_TANH.fullmatch(params["asm"]):
+                return [lax.tanh(operands[0])]
             case "multiple_of":
                 return _multiple_of(operands[0], params["values"])
             case _ if name in _CALLS:
