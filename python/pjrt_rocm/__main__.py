@@ -6,17 +6,9 @@ import os
 import platform
 import signal
 import sys
-from importlib import metadata
 
 import pjrt_rocm
 from pjrt_rocm import _installation
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def main() -> int:
@@ -25,8 +17,8 @@ def main() -> int:
         signal.signal(number, signal.SIG_DFL)
     surroundings = {
         "python": platform.python_version(),
-        "jax": _version("jax"),
-        "jaxlib": _version("jaxlib"),
+        "jax": _installation.version("jax"),
+        "jaxlib": _installation.version("jaxlib"),
         "other_plugins": _installation.other_plugins(),
         "directories": _installation.package_directories(),
         # The library takes only paths that are valid UTF-8.

@@ -1,15 +1,22 @@
 """What else is installed in this Python."""
 
-import importlib.util
 import os
 import sys
+from importlib import metadata
 
-_AMD_PACKAGES = ("jax_rocm7_plugin", "jax_rocm10_plugin")
+_AMD_PACKAGES = [f"jax-rocm{release}-{part}" for release in (60, 7, 10) for part in ("plugin", "pjrt")]
+
+
+def version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def other_plugins() -> list[str]:
-    """Names AMD's plugins for JAX, without importing them."""
-    return [name.replace("_", "-") for name in _AMD_PACKAGES if importlib.util.find_spec(name)]
+    """Names the packages of AMD's plugins for JAX, without importing them."""
+    return list(filter(version, _AMD_PACKAGES))
 
 
 def package_directories() -> list[str]:

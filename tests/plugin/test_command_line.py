@@ -186,6 +186,12 @@ def test_doctor_explains_an_old_jax(tmp_path):
     assert "jax 0.9.1 is too old" in command("doctor", "--no-self-test", cwd=tmp_path, status=1).stdout
 
 
+def test_doctor_names_what_is_left_of_amds_plugin(tmp_path):
+    (tmp_path / "jax_rocm7_pjrt-0.10.2.dist-info").mkdir()
+    (tmp_path / "jax_rocm7_pjrt-0.10.2.dist-info" / "METADATA").write_text("Name: jax-rocm7-pjrt\nVersion: 0.10.2\n")
+    assert "AMD's jax-rocm7-pjrt is installed too" in command("doctor", "--no-self-test", cwd=tmp_path).stdout
+
+
 @pytest.mark.skipif(not IS_SIMULATED, reason="needs a machine with no GPU")
 def test_doctor_explains_a_missing_library_and_driver():
     text = command("doctor", simulate=None, PJRT_ROCM_HIP_LIBRARY="/no/such.so", status=1).stdout
