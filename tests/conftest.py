@@ -2,6 +2,7 @@
 
 import os
 
+import pypjrt
 import pytest
 
 import pjrt_rocm
@@ -39,3 +40,15 @@ def x64():
 
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(scope="module")
+def plugin():
+    return pypjrt.Plugin(pjrt_rocm.library_path())
+
+
+@pytest.fixture
+def client(plugin):
+    """Of pypjrt, a frontend that knows nothing of JAX."""
+    with pypjrt.Client.create(plugin) as client:
+        yield client

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import pickle
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -83,10 +84,14 @@ def run_on(device, function, *arguments):
         return jax.block_until_ready(jax.jit(function)(*jax.device_put(arguments, device)))
 
 
+def on_cpu(function, *arguments):
+    return run_on(jax.devices("cpu")[0], function, *arguments)
+
+
 def check(function, *arguments, device=None, tolerance=None):
     """Asserts that the jitted function gives on a GPU what it gives on the CPU backend, and returns that."""
     actual = run_on(device or _default_device(), function, *arguments)
-    assert_close(actual, run_on(jax.devices("cpu")[0], function, *arguments), tolerance)
+    assert_close(actual, on_cpu(function, *arguments), tolerance)
     return actual
 
 
@@ -101,6 +106,10 @@ def count(function, *arguments, device=None):
         before = pjrt_rocm.simulator.counters(device.id)
         jax.block_until_ready(compiled(*arguments))
     return {name: value - before[name] for name, value in pjrt_rocm.simulator.counters(device.id).items()}
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def _default_device():

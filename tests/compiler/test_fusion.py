@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import FAMILIES, WAVE_SIZES, check, count, on, random, run_on
+from harness import FAMILIES, WAVE_SIZES, check, count, on, on_cpu, random, run_on
 
 
 def layer_norm_gradients(x, gain, bias, upstream):
@@ -191,7 +191,7 @@ def test_donated_arguments_may_be_exchanged_and_read_late():
         return b, a + c.sum(), jnp.roll(c, 1) + a
 
     arrays = [random(70000, seed=seed) for seed in range(3)]
-    expected = run_on(jax.devices("cpu")[0], step, *arrays)
+    expected = on_cpu(step, *arrays)
     actual = jax.jit(step, donate_argnums=(0, 1, 2))(*jax.device_put(arrays, jax.devices("rocm")[0]))
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-3)

@@ -4,13 +4,12 @@ import ctypes
 
 import jax
 import numpy as np
-import pypjrt
 import pytest
+from frontend import F32, address, compile_as
 from harness import assert_close, random
 
 import pjrt_rocm
 
-F32 = 11
 FFI_EXTENSION = 5
 SETTING_TYPE = 77
 
@@ -24,10 +23,6 @@ class Words(ctypes.Structure):
         super().__init__(8 + 8 * len(words), words)
 
 
-def address(thing):
-    return ctypes.cast(thing, ctypes.c_void_p).value
-
-
 def call_ffi_extension(slot, arguments):
     library = ctypes.CDLL(pjrt_rocm.library_path())
     library.GetPjrtApi.restype = ctypes.POINTER(ctypes.c_size_t)
@@ -39,25 +34,6 @@ def call_ffi_extension(slot, arguments):
 
 def register(name, handler, platform=b"ROCM"):
     return call_ffi_extension(2, Words(address(name), len(name), address(handler), address(platform), len(platform), 0))
-
-
-@pytest.fixture(scope="module")
-def plugin():
-    return pypjrt.Plugin(pjrt_rocm.library_path())
-
-
-@pytest.fixture
-def client(plugin):
-    with pypjrt.Client.create(plugin) as client:
-        yield client
-
-
-def compile_as(client, plugin, format, code):
-    program = plugin.args("PJRT_Program", code=address(code), code_size=len(code))
-    program.format, program.format_size = address(format), len(format)
-    arguments = plugin.args("PJRT_Client_Compile_Args", client=client.address, program=ctypes.addressof(program))
-    plugin.call("PJRT_Client_Compile", arguments)
-    return pypjrt.Executable(plugin, arguments.executable, client)
 
 
 @pytest.mark.parametrize("format", [b"mlir", b"hlo"])

@@ -9,14 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from harness import assert_close, check, random, run_on
+from harness import assert_close, check, on_cpu, random
 from jax import export, lax
 from jax.experimental.sparse.linalg import spsolve
 from lapack import adjoint
-
-
-def on_cpu(function, *arguments):
-    return run_on(jax.devices("cpu")[0], function, *arguments)
 
 
 def spectra(a):

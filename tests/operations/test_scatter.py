@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import WAVE_SIZES, assert_close, check, gpu, on, random, run_on
+from harness import WAVE_SIZES, assert_close, check, gpu, on, on_cpu, random, run_on
 from jax import lax
 
 pytestmark = pytest.mark.once
@@ -113,7 +113,7 @@ def test_the_deterministic_switch_sums_without_atomics():
 
     y, i = random((3000, 2)), indices(3000, 5)
     sums = jax.jit(add, compiler_options={"xla_gpu_deterministic_ops": True})(y, i)
-    assert_close(sums, run_on(jax.devices("cpu")[0], add, y, i), 1e-4)
+    assert_close(sums, on_cpu(add, y, i), 1e-4)
     # Atomics sum in another order, which shows in the last bits.
     assert np.any(np.asarray(sums) != np.asarray(run_on(gpu(), add, y, i)))
 

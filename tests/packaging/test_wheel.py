@@ -41,7 +41,7 @@ def test_its_tag_is_true_and_no_later_than_glibc_2_34(wheel):
 @pytest.mark.parametrize(
     ("name", "entry_points"),
     [
-        ("libpjrt_rocm.so", "GetPjrtApi|pjrt_rocm_main"),
+        ("libpjrt_rocm.so", "GetPjrtApi|pjrt_rocm_(main|register_callback|device_of|group_shardings)"),
         ("libpjrt_rocm_simulator.so", "(__)?hip.*|pjrt_rocm_simulator_.*"),
     ],
 )

@@ -8,26 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pypjrt
 import pytest
+from frontend import F32, compile_as
 from harness import ROOT, assert_close, gpus, random
+from jax._src.state.primitives import pin, unpin
 from pypjrt import conform, errors
 from pypjrt.topology import Topology
 
-import pjrt_rocm
-
-F32 = 11
 AFFINE = (ROOT / "examples" / "affine.mlir").read_text()
 X, W = random((2, 3)), random((3, 2))
-
-
-@pytest.fixture(scope="module")
-def plugin():
-    return pypjrt.Plugin(pjrt_rocm.library_path())
-
-
-@pytest.fixture
-def client(plugin):
-    with pypjrt.Client.create(plugin) as client:
-        yield client
 
 
 def run_affine(client, executable, index=0):
@@ -35,15 +23,6 @@ def run_affine(client, executable, index=0):
         (y,) = executable(*(client.buffer_from_host(array, F32, array.shape, device) for array in (X, W)))
     assert y.device().id == index
     assert_close(np.frombuffer(y.to_host(), np.float32).reshape(2, 2), X @ W + 1)
-
-
-def compile_as(client, plugin, format, code):
-    address = lambda data: ctypes.cast(data, ctypes.c_void_p)  # noqa: E731
-    program = plugin.args("PJRT_Program", code=address(code), code_size=len(code))
-    program.format, program.format_size = address(format), len(format)
-    arguments = plugin.args("PJRT_Client_Compile_Args", client=client.address, program=ctypes.addressof(program))
-    plugin.call("PJRT_Client_Compile", arguments)
-    return pypjrt.Executable(plugin, arguments.executable, client)
 
 
 def test_pypjrts_conformance_checks_find_no_failure(plugin):
@@ -66,8 +45,10 @@ def test_text_compiles_as_people_save_it(client, text):
     run_affine(client, client.compile(text))
 
 
-def test_what_jax_lowers_compiles_in_every_form(client, plugin):
-    lowered = jax.jit(lambda x, w: jnp.dot(x, w) + 1).lower(X, W)
+@pytest.mark.parametrize("through", [lambda x: x, lambda x: unpin(pin(x))], ids=["tensors", "a buffer"])
+def test_what_jax_lowers_compiles_in_every_form(client, plugin, device, through):
+    lowered = jax.jit(lambda x, w: jnp.dot(through(x), w) + 1).lower(X, W)
+    assert_close(lowered.compile()(X, W), X @ W + 1)
     generic = lowered.compiler_ir().operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
     run_affine(client, client.compile(lowered.as_text(debug_info=True)))
     run_affine(client, client.compile(generic))

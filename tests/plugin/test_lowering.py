@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, check, gpu, isolated, random, run_on
+from harness import assert_close, check, gpu, isolated, on_cpu, random, run_on
 from jax.experimental import pallas, rnn, sparse
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
@@ -99,7 +99,7 @@ def test_an_lstm_and_its_gradients_match_the_reference(layers, bidirectional, pr
         return results, pull_back(tuple(random(result.shape, seed=2) for result in results))
 
     x, *others = lstm_arguments(layers, bidirectional)
-    expected = run_on(jax.devices("cpu")[0], functools.partial(with_gradients, reference), x, *others)
+    expected = on_cpu(functools.partial(with_gradients, reference), x, *others)
     x[1, 1:] = np.nan
     assert_close(run_on(gpu(), functools.partial(with_gradients, ours), x, *others), expected)
 

@@ -2,13 +2,12 @@
 
 import ctypes
 import time
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import isolated, random
+from harness import isolated, random, resident_bytes
 from runtime.work import slow_function
 
 from pjrt_rocm import simulator
@@ -18,10 +17,6 @@ MIB = 1 << 20
 
 def held(index=0):
     return simulator.counters(index)["allocated_bytes"]
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
 
 
 def megabytes(count, device=None):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, random, run_on
+from harness import assert_close, on_cpu, random, run_on
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental.compute_on import compute_on
@@ -56,7 +56,7 @@ def test_offloaded_residuals_leave_the_device(device, policy, is_scanned):
 @pytest.mark.parametrize(("layers", "is_scanned"), [(1, True), (2, True), (5, True), (6, True), (3, False)])
 def test_offloading_changes_no_result(device, layers, is_scanned):
     arguments = random((layers, 8, 96)) / 4, random((64, 8))
-    expected = run_on(jax.devices("cpu")[0], gradient(KEEP, is_scanned), *arguments)
+    expected = on_cpu(gradient(KEEP, is_scanned), *arguments)
     assert_close(run_on(device, gradient(OFFLOAD, is_scanned), *arguments), expected, 1e-4)
 
 
@@ -98,7 +98,7 @@ def test_a_scan_streams_its_weights_from_host_memory(device, reverse):
     on_host = jax.device_put(weights, in_memory(device, "pinned_host"))
     compiled = jax.jit(run).lower(on_host, x).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < weights.nbytes / 3
-    assert_close(compiled(on_host, x), run_on(jax.devices("cpu")[0], run, weights, x), 1e-4)
+    assert_close(compiled(on_host, x), on_cpu(run, weights, x), 1e-4)
 
 
 def test_a_loop_that_the_host_decides_fills_an_array_in_host_memory(device):

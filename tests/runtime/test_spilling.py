@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, isolated, random, run_on, run_python
+from harness import assert_close, isolated, on_cpu, random, run_python
 from jax import lax
 
 from pjrt_rocm import simulator
@@ -15,10 +15,6 @@ pytestmark = pytest.mark.once
 
 KIB = 1 << 10
 MIB = 1 << 20
-
-
-def on_cpu(function, *arguments):
-    return run_on(jax.devices("cpu")[0], function, *arguments)
 
 
 def there_and_back(x, step):

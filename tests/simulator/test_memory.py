@@ -1,17 +1,12 @@
 """Limits, poison, and the checks on copies."""
 
 import ctypes
-import resource
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from harness import resident_bytes
 from simulator.hip import DEFAULT_KIND, Hip, HipError
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def test_memory_has_a_limit_and_comes_back(hip):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import FAMILIES, count, gpus, on, random, run_on
+from harness import FAMILIES, count, gpus, on, on_cpu, random, run_on
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -48,7 +48,7 @@ def test_products_are_on_the_matrix_unit(device):
 def test_causal_attention_under_vmap(device):
     q, k, v = (random((2, 1, 192, 1, 64), BF16, seed) for seed in range(3))
     plain = jax.vmap(functools.partial(jax.nn.dot_product_attention, is_causal=True))
-    expected = run_on(jax.devices("cpu")[0], plain, *(x.astype(F32) for x in (q, k, v)))
+    expected = on_cpu(plain, *(x.astype(F32) for x in (q, k, v)))
     close(run_on(device, jax.vmap(functools.partial(causal_attention, tile=(64, 32))), q, k, v), expected, 1e-2)
 
 
@@ -81,7 +81,7 @@ def test_values_of_any_size(device, name, shape):
             result[...] = value
 
     x = random(shape)
-    expected = jax.tree.leaves(run_on(jax.devices("cpu")[0], VALUES[name], x))
+    expected = jax.tree.leaves(on_cpu(VALUES[name], x))
     close(
         run_on(device, pl.pallas_call(kernel, [Shape(each.shape, each.dtype) for each in expected]), x), expected, 1e-4
     )
@@ -152,7 +152,7 @@ def test_scratch_prefetched_scalars_and_steps_in_order(device, semantics, rows):
     arguments = np.int32([2, 0, 3, 1]), random((2 * rows, 512)), np.int32(3)
     close(
         run_on(device, call, *arguments),
-        run_on(jax.devices("cpu")[0], functools.partial(call, interpret=True), *arguments),
+        on_cpu(functools.partial(call, interpret=True), *arguments),
     )
 
 
@@ -249,6 +249,22 @@ def test_sharded_and_exported_calls():
     )
     exported = jax.export.export(jax.jit(double))(Shape(jax.export.symbolic_shape("2 * n, 5"), F32))
     close(exported.call(x), 2 * x + steps)
+
+
+@with_triton_primitives
+@pytest.mark.parametrize(("dtype", "tolerance"), [(F32, 1e-6), (np.float16, 1e-3), (BF16, 8e-3)])
+def test_approx_tanh_runs_although_other_inline_assembly_does_not(device, dtype, tolerance):
+    def tanh(x, out):
+        out[...] = plgpu.approx_tanh(x[...])
+
+    def sine(x, out):
+        options = {"constraints": "=f,f", "pack": 1, "result_shape_dtypes": [Shape(x.shape, x.dtype)]}
+        (out[...],) = plgpu.elementwise_inline_asm("sin.approx.f32 $0, $1;", args=[x[...]], **options)
+
+    x = random(100, dtype)
+    close(run_on(device, pl.pallas_call(tanh, Shape(x.shape, dtype)), x), np.tanh(x.astype(np.float64)), tolerance)
+    with pytest.raises(NotImplementedError, match=r"inline_asm.*test_pallas.py:\d+"):
+        run_on(device, pl.pallas_call(sine, Shape(x.shape, dtype)), x)
 
 
 def copy_by_dma(x, out):

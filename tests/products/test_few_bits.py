@@ -1,13 +1,11 @@
 """4-bit arrays in half a byte an element, quantised weights, and block-scaled products."""
 
-from pathlib import Path
-
 import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import check, gpu, on, random, run_on
+from harness import ROOT, check, gpu, on, random, run_on
 from jax import lax
 from jax.experimental.layout import Format, Layout
 from jax.sharding import SingleDeviceSharding
@@ -59,7 +57,7 @@ def test_an_executable_that_gave_each_element_a_byte_still_runs(device):
     x = jax.device_put(nibbles((3, 5)), device)
     current = jax.jit(lambda x: (x.T, x.astype(np.float32))).lower(x).compile().runtime_executable()
     header = device.client.serialize_executable(current).partition(b"__CLANG_OFFLOAD_BUNDLE__")[0]
-    stored = (Path(__file__).parent / "runtime/fixtures/format-2-int4.bin").read_bytes()
+    stored = (ROOT / "tests/runtime/fixtures/format-2-int4.bin").read_bytes()
     options = jax.extend.backend.get_compile_options(1, 1, np.array([[device.id]]))
     turned, wide = device.client.deserialize_executable(header + stored, [device], options).execute([x])
     same(wide, x)

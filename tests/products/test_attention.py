@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import FAMILIES, count, gpus, on, random, run_on, run_python
+from harness import FAMILIES, count, gpus, on, on_cpu, random, run_on, run_python
 from jax import lax
 
 BF16, F16, F32 = jnp.bfloat16, np.float16, np.float32
@@ -24,7 +24,7 @@ def with_gradients(function):
 def agrees(device, function, *arguments):
     """Against the CPU backend in f32, by the norm of each result's error. NaNs must be in the same places."""
     wide = [x.astype(F32) if jnp.issubdtype(x.dtype, jnp.floating) else x for x in arguments]
-    expected = jax.tree.leaves(run_on(jax.devices("cpu")[0], function, *wide))
+    expected = jax.tree.leaves(on_cpu(function, *wide))
     for ours, theirs in zip(jax.tree.leaves(run_on(device, function, *arguments)), expected, strict=True):
         ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
         np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
@@ -230,7 +230,7 @@ def test_sharding_by_batch_and_head():
     mesh = jax.sharding.Mesh(np.reshape(gpus(*["gfx942"] * 4), (2, 2)), ("batch", "head"))
     placed = jax.NamedSharding(mesh, jax.P("batch", None, "head"))
     arguments = operands([(2, 64, 4, 32), (2, 64, 2, 32), (2, 64, 2, 32)], F32)
-    expected = run_on(jax.devices("cpu")[0], with_gradients(causal), *arguments)
+    expected = on_cpu(with_gradients(causal), *arguments)
     actual = jax.jit(with_gradients(causal))(*jax.device_put(arguments, placed))
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), actual, expected)
     large = jax.ShapeDtypeStruct((2, 4096, 4, 32), BF16, sharding=placed)

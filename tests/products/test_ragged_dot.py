@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import FAMILIES, assert_close, check, count, gpus, on, random, run_on
+from harness import FAMILIES, assert_close, check, count, gpus, on, on_cpu, random
 from jax import lax
 
 BF16 = jnp.bfloat16
@@ -68,9 +68,7 @@ def test_sharded_by_rows_groups_or_columns(specs):
     arguments = whole((64, 32), np.float32), whole((4, 32, 32), np.float32, 1), np.int32([10, 30, 0, 20])
     placed = [jax.NamedSharding(mesh, spec) for spec in (*specs, jax.P())]
     function = jax.jit(with_gradients(lax.ragged_dot))
-    assert_close(
-        function(*jax.device_put(list(arguments), placed)), run_on(jax.devices("cpu")[0], function, *arguments)
-    )
+    assert_close(function(*jax.device_put(list(arguments), placed)), on_cpu(function, *arguments))
     shapes = [((8192, 256), BF16), ((64, 256, 256), BF16), ((64,), np.int32)]
     large = [jax.ShapeDtypeStruct(*shape, sharding=place) for shape, place in zip(shapes, placed, strict=True)]
     assert function.lower(*large).compile().memory_analysis().temp_size_in_bytes < 64 << 20
