@@ -67,15 +67,15 @@ def _inspect_sharding(primitive: Primitive, ctx: Any, value: Any, **params: Any)
     return tell(ctx.replace(avals_in=[table]), indices)
 
 
-def _sparse_product(primitive: Primitive, ctx: Any, *operands: Any, shape: Any, transpose: bool) -> Any:
+def _sparse_product(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:
     """JAX has only hipSPARSE's rule for these four."""
 
     def multiply(data: jax.Array, first: jax.Array, second: jax.Array, dense: jax.Array) -> jax.Array:
         from jax.experimental import sparse
 
         is_coo = primitive.name.startswith("coo")
-        matrix = (sparse.COO if is_coo else sparse.CSR)((data, first, second), shape=shape)
-        return (matrix.T if transpose else matrix) @ dense
+        matrix = (sparse.COO if is_coo else sparse.CSR)((data, first, second), shape=params["shape"])
+        return (matrix.T if params["transpose"] else matrix) @ dense
 
     return mlir.lower_fun(multiply, multiple_results=False)(ctx, *operands)
 
@@ -91,10 +91,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_GENERIC, generic_rule),
     **{name: _jax_private.unsharded(rule) for name, rule in _linalg.RULES.items()},
     **_linalg.ON_HOST,
-    "coo_spmv": _sparse_product,
-    "coo_spmm": _sparse_product,
-    "csr_spmv": _sparse_product,
-    "csr_spmm": _sparse_product,
+    **dict.fromkeys(("coo_spmv", "coo_spmm", "csr_spmv", "csr_spmm"), _sparse_product),
     "rnn_fwd": _jax_private.unsharded(_lstm),
     "rnn_bwd": _jax_private.unsharded(_lstm_gradients),
     "dot_general": _product(generic_rule),
