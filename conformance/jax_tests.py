@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import runner
 
-PATTERNS = ("*_test.py", "pallas/*_test.py", "third_party/*/*_test.py")
+PATTERNS = ("*_test.py", "pallas/**/*_test.py", "third_party/*/*_test.py")
 # They start servers that listen on every interface, or let `jax.distributed` ask cloud metadata addresses where it is.
 NEED_A_NETWORK = (
     "distributed_initialize_test",
