@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import pjrt_rocm
-from pjrt_rocm import _ffi, _installation, _jax_private, _library
+from pjrt_rocm import _ffi, _hlo_dump, _installation, _jax_private, _library
 
 _logger = logging.getLogger("pjrt_rocm")
 
@@ -50,6 +50,7 @@ def _load() -> Any:
     _jax_private.stand_in_for_cudnn(_attention.as_cudnn)
     _jax_private.send_callbacks_through_host_transfers()
     _jax_private.key_cache_by_target()
+    _jax_private.observe_executables(_hlo_dump.write)
     _jax_private.allow_transfers_between_unlike_gpus()
     api = _jax_private.load_library(pjrt_rocm.library_path())
     _buffer_callback.register()

@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import functools
+import inspect
 import pickle
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import cache_key, callback, config, core, dispatch, sharding_impls, xla_bridge
+from jax._src import cache_key, callback, compiler, config, core, dispatch, sharding_impls, xla_bridge
 from jax._src import custom_partitioning_sharding_rule as sharding_rules
 from jax._src import mesh as meshes
 from jax._src.cudnn import fused_attention_stablehlo
@@ -96,6 +97,24 @@ def key_cache_by_target() -> None:
         digest.update(repr(sorted(kinds)).encode())
 
     vars(cache_key)["_hash_accelerator_config"] = with_targets
+
+
+def observe_executables(observer: Callable[[Any, Callable[[str], Any]], None]) -> None:
+    """Shows it each of ours, whether compiled or from the cache, with a function that looks up XLA's options."""
+    original = compiler.compile_or_get_cached
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def compile_and_show(*args: Any, **keywords: Any) -> Any:
+        executable = original(*args, **keywords)
+        arguments = signature.bind(*args, **keywords).arguments
+        if "pjrt-rocm" in arguments["backend"].platform_version:
+            options = arguments["compile_options"]
+            overrides, flags = dict(options.env_option_overrides), options.executable_build_options.debug_options
+            observer(executable, lambda name: overrides.get(name, getattr(flags, name)))
+        return executable
+
+    vars(compiler)["compile_or_get_cached"] = compile_and_show
 
 
 def allow_transfers_between_unlike_gpus() -> None:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import count, random
+from harness import count, random, run_python
 from jax import P, lax
 from meshes import MIXED, mesh_of, place
 
@@ -69,3 +69,36 @@ def test_what_a_sink_is_given_is_computed(device):
 @pytest.mark.skipif(not hasattr(jnp, "float8_e5m3fnu"), reason="needs JAX 0.12")
 def test_there_is_none_for_a_type_that_hlo_lacks(device):
     assert text_of(lambda x: x.astype(jnp.float8_e5m3fnu).astype(np.float32), random(3)) is None
+
+
+def test_xlas_flag_dumps_it_for_a_compile_and_for_a_hit_in_the_cache(tmp_path):
+    code = """
+        import jax
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.jit(jax.numpy.sin)(1.0)
+        print(jax.jit(jax.numpy.tanh).lower(1.0).compile().as_text(), end="")
+    """
+    for run in ("compiled", "cached"):
+        flags = f"--xla_dump_to={tmp_path / run} --xla_dump_hlo_module_re=tanh"
+        shown = run_python(code, XLA_FLAGS=flags, JAX_COMPILATION_CACHE_DIR=tmp_path / "cache").stdout
+        (dump,) = (tmp_path / run).iterdir()
+        assert (dump.name, dump.read_text()) == ("module_0000.jit_tanh.after_optimizations.txt", shown)
+
+
+def test_a_dump_has_a_safe_name_and_a_proto_on_request(device, tmp_path):
+    def function(x):
+        return x + 1
+
+    function.__name__ = "../up"
+    compiled = jax.jit(function).lower(1.0).compile({"xla_dump_to": str(tmp_path), "xla_dump_hlo_as_proto": True})
+    (proto,) = tmp_path.glob("module_*up.after_optimizations.hlo.pb")
+    (module,) = compiled.runtime_executable().hlo_modules()
+    size = len(module.as_serialized_hlo_module_proto())
+    assert proto.read_bytes()[:3] == bytes([0x0A, size % 128 + 128, size // 128])
+    assert proto.stat().st_size == 3 + size
+
+
+def test_a_dump_that_cannot_be_written_is_a_warning(device, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert jax.jit(jnp.negative, compiler_options={"xla_dump_to": str(tmp_path / "file")})(1.0) == -1
+    assert "xla_dump_to: [Errno 17] File exists" in caplog.text
