@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from harness import count, random, run_python
 from jax import P, lax
+from jax.experimental.layout import Format, Layout
+from jax.sharding import SingleDeviceSharding
 from meshes import MIXED, mesh_of, place
 
 
@@ -56,6 +58,25 @@ def test_a_sharded_program_has_the_shapes_of_one_device_and_its_collectives():
     local = sharded_text(jnp.dot, P("x"), P())
     assert re.search(r"f32\[4,16\]\S* dot\(", local)
     assert "all-" not in local
+
+
+def test_host_memory_and_layouts_are_marked(device):
+    on_device, on_host = (SingleDeviceSharding(device, memory_kind=kind) for kind in ("device", "pinned_host"))
+    by_columns = Format(Layout((1, 0)), on_device)
+
+    def function(x, y):
+        return x + jax.device_put(y, on_device), jax.device_put(x * 2, on_host)
+
+    x = jax.ShapeDtypeStruct((2, 3), np.float32)
+    placed = jax.jit(function, in_shardings=(on_device, on_host), out_shardings=(by_columns, on_host))
+    header, body = placed.lower(x, x).compile().as_text().split("\n", 1)
+    assert re.findall(r'(parameter|result)_(\d)="?({.*?})', header) == [
+        ("parameter", "1", "{1,0:S(5)}"),
+        ("result", "0", "{0,1}"),
+        ("result", "1", "{1,0:S(5)}"),
+    ]
+    assert set(re.findall(r"to=(S\(\d\))", body)) == {"S(0)", "S(5)"}
+    assert "frontend_attributes" not in text_of(jnp.sin, x)
 
 
 def test_what_a_sink_is_given_is_computed(device):

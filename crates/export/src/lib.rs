@@ -10,14 +10,26 @@ use cranelift_entity::SecondaryMap;
 use ir::{Graph, Module, Node, Op, TensorType, Value};
 
 use self::operations::{Form, describe};
-use self::spelling::{list, location, quoted, tensor};
+use self::spelling::{layout, list, location, quoted, tensor};
 
 /// The text of a module whose only operations for several devices are collectives and the devices' numbers.
 pub fn stablehlo(module: &Module, replicas: u32, partitions: u32) -> String {
     let mut writer = Writer::default();
     let main = writer.function("public @main", &module.main);
     let counts = format!("mhlo.num_partitions = {partitions} : i32, mhlo.num_replicas = {replicas} : i32");
-    format!("module @{} attributes {{{counts}}} {{\n{main}{}}}\n", quoted(&module.name), writer.functions.concat())
+    let attributes = format!("{counts}, mhlo.frontend_attributes = {{{}}}", layouts(module));
+    format!("module @{} attributes {{{attributes}}} {{\n{main}{}}}\n", quoted(&module.name), writer.functions.concat())
+}
+
+/// Those of the parameters and results that are not row-major on the device. StableHLO's types cannot say that.
+fn layouts(module: &Module) -> String {
+    let graph = &module.main;
+    let sides = [("parameter", graph.parameters(), &module.parameters), ("result", &graph.results, &module.results)];
+    list(sides.into_iter().flat_map(|(side, values, placements)| {
+        values.iter().zip(placements).enumerate().filter_map(move |(number, (&value, placement))| {
+            Some(format!("{side}_{number} = \"{}\"", layout(placement, graph.ty(value).rank())?))
+        })
+    }))
 }
 
 /// A value in the text.

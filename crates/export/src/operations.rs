@@ -2,10 +2,10 @@
 
 use ir::{
     BinaryOp, Collective, CollectiveKind, Convolution, ConvolutionDims, FftKind, Graph, IndexedDims, Linalg, Members,
-    Node, Op, RngAlgorithm, Spmd, UnaryOp, WindowDim,
+    Node, Op, RngAlgorithm, Spmd, Transfer, UnaryOp, WindowDim,
 };
 
-use crate::spelling::{array, constant, list, matrix};
+use crate::spelling::{array, constant, list, matrix, memory_space};
 
 pub enum Form {
     /// A name and attributes.
@@ -106,6 +106,7 @@ pub fn describe(graph: &Graph, node: &Node) -> Form {
         | Op::Sink => {
             return custom(String::new());
         }
+        Op::Transfer(Transfer::To(memory)) => return custom(format!("to={}", memory_space(*memory))),
         Op::Transfer(transfer) => return custom(format!("{transfer:?}")),
         Op::Parameter(_) | Op::DeviceIndex | Op::Exchange(_) => return custom(String::new()),
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Convert | Op::Bitcast | Op::Reshape => String::new(),

@@ -1,8 +1,8 @@
-//! How MLIR spells types, constants, strings and locations.
+//! How MLIR spells types, constants, strings and locations, and how HLO spells layouts.
 
 use std::fmt::{Display, Write};
 
-use ir::{DType, Literal, Location, TensorType};
+use ir::{DType, Literal, Location, MemoryKind, Placement, TensorType};
 
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
@@ -31,6 +31,23 @@ pub fn tensor(ty: &TensorType) -> String {
         dtype => dtype.to_string(),
     };
     format!("tensor<{}{element}>", String::from_iter(ty.shape.iter().map(|extent| format!("{extent}x"))))
+}
+
+pub fn memory_space(memory: MemoryKind) -> &'static str {
+    match memory {
+        MemoryKind::Device => "S(0)",
+        MemoryKind::PinnedHost => "S(5)",
+    }
+}
+
+/// `None` for the default: row-major, on the device.
+pub fn layout(placement: &Placement, rank: usize) -> Option<String> {
+    let order = placement.layout.clone().unwrap_or_else(|| (0..rank).rev().collect());
+    let order = list(order).replace(' ', "");
+    match placement.memory {
+        MemoryKind::Device => placement.layout.is_some().then(|| format!("{{{order}}}")),
+        memory => Some(format!("{{{order}:{}}}", memory_space(memory))),
+    }
 }
 
 pub fn constant(literal: &Literal) -> String {
