@@ -93,7 +93,7 @@ def along_batch(rule: _jax_private.Rule) -> _jax_private.Rule:
             return _stand_in([*batch, 1], {len(batch)}, inputs, outputs, ctx.avals_out, *arrays)
 
         def on_parts(*arrays: jax.Array) -> Any:
-            automatic = jax.sharding.AbstractMesh(mesh.axis_sizes, mesh.axis_names)
+            automatic = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, jax.sharding.AxisType.Auto))
             sharding = (own.shardings or {}).get(groups[0], b"")
             spec = jax.P(*_jax_private.partition_spec(sharding, automatic, first.ndim)[:-2])
             function = functools.partial(primitive.bind, **params)

@@ -7,7 +7,6 @@ import pytest
 from harness import assert_close, random, run_python
 from jax import P, lax
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.experimental.shard_alike import shard_alike
 from jax.sharding import AxisType, NamedSharding
 from meshes import ALIKE, MIXED, assert_copies_are_identical, check_sharded, count_sharded, mesh_of, place, run_sharded
 
@@ -154,6 +153,7 @@ def test_any_other_operation_gathers_its_operands_and_the_log_says_so():
 
 
 def test_an_array_of_constants_takes_the_sharding_that_it_is_to_share():
+    shard_alike = pytest.importorskip("jax.experimental.shard_alike", reason="JAX 0.12 has none").shard_alike
     mesh, seen = mesh_of(ALIKE, x=4), []
 
     def function(x):
