@@ -4,27 +4,27 @@
 #include <cxxabi.h>
 #include <exception>
 
-extern "C" void *pjrt_rocm_error_of_exception(const char *what);
+using MakeError = void *(const char *what);
 
-template <typename Function> static void *guarded(Function function) {
+template <typename Function> static void *guarded(MakeError make_error, Function function) {
   try {
     return function();
   } catch (const std::exception &exception) {
-    return pjrt_rocm_error_of_exception(exception.what());
+    return make_error(exception.what());
   } catch (abi::__forced_unwind &) {
     throw;
   } catch (...) {
-    return pjrt_rocm_error_of_exception("of an unknown type");
+    return make_error("of an unknown type");
   }
 }
 
-extern "C" void *pjrt_rocm_call_typed(void *(*handler)(void *), void *frame) {
-  return guarded([&] { return handler(frame); });
+extern "C" void *pjrt_rocm_call_typed(MakeError make_error, void *(*handler)(void *), void *frame) {
+  return guarded(make_error, [&] { return handler(frame); });
 }
 
-extern "C" void *pjrt_rocm_call_legacy(void (*function)(void *, void **, const char *, size_t), void *stream,
-                                       void **buffers, const char *config, size_t length) {
-  return guarded([&]() -> void * {
+extern "C" void *pjrt_rocm_call_legacy(MakeError make_error, void (*function)(void *, void **, const char *, size_t),
+                                       void *stream, void **buffers, const char *config, size_t length) {
+  return guarded(make_error, [&]() -> void * {
     function(stream, buffers, config, length);
     return nullptr;
   });

@@ -15,9 +15,13 @@ use crate::{Error, Result, RunState, UserData, error, future};
 /// The functions for state took other arguments in earlier versions.
 const FIRST_MINOR_VERSION_WITH_STATE: i32 = 3;
 
+type MakeError = unsafe extern "C" fn(*const c_char) -> *mut XLA_FFI_Error;
+
 unsafe extern "C" {
-    fn pjrt_rocm_call_typed(handler: usize, frame: *mut XLA_FFI_CallFrame) -> *mut XLA_FFI_Error;
+    fn pjrt_rocm_call_typed(make_error: MakeError, handler: usize, frame: *mut XLA_FFI_CallFrame)
+    -> *mut XLA_FFI_Error;
     fn pjrt_rocm_call_legacy(
+        make_error: MakeError,
         function: usize,
         stream: usize,
         buffers: *mut usize,
@@ -26,8 +30,7 @@ unsafe extern "C" {
     ) -> *mut XLA_FFI_Error;
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pjrt_rocm_error_of_exception(what: *const c_char) -> *mut XLA_FFI_Error {
+unsafe extern "C" fn error_of_exception(what: *const c_char) -> *mut XLA_FFI_Error {
     error!(XLA_FFI_Error_Code_UNKNOWN, "it threw an exception: {}", Error::from_c(0, what)).into_raw()
 }
 
@@ -115,7 +118,14 @@ impl Site {
             Function::Typed(handlers) => self.call_typed(handlers, stage, Some((run, state)), buffers),
             // SAFETY: the function was registered as one of this kind.
             Function::Legacy(function) => unsafe {
-                Error::take(pjrt_rocm_call_legacy(function, run.stream, buffers.as_mut_ptr(), string, length))
+                Error::take(pjrt_rocm_call_legacy(
+                    error_of_exception,
+                    function,
+                    run.stream,
+                    buffers.as_mut_ptr(),
+                    string,
+                    length,
+                ))
             },
             // SAFETY: likewise, and `note_failure` is given what it expects.
             Function::Frontend(function) => unsafe {
@@ -168,7 +178,7 @@ impl Site {
         frame.attrs = self.attributes.root;
         // SAFETY: the handler was registered as one, and all that the frame points to lives until it has finished.
         unsafe {
-            Error::take(pjrt_rocm_call_typed(handlers[stage as usize], &raw mut frame))?;
+            Error::take(pjrt_rocm_call_typed(error_of_exception, handlers[stage as usize], &raw mut frame))?;
             if frame.future.is_null() { Ok(()) } else { future::wait(frame.future) }
         }
     }
@@ -203,7 +213,7 @@ fn check_version([instantiate, .., execute]: [usize; 4]) -> Result<()> {
     };
     let mut frame = XLA_FFI_CallFrame { extension_start: (&raw mut query).cast(), ..empty_frame(Stage::Execute) };
     // SAFETY: the handler was registered as one, and only fills in the metadata.
-    unsafe { Error::take(pjrt_rocm_call_typed(execute, &raw mut frame)) }?;
+    unsafe { Error::take(pjrt_rocm_call_typed(error_of_exception, execute, &raw mut frame)) }?;
     let XLA_FFI_Api_Version { major_version: major, minor_version: minor, .. } = metadata.api_version;
     let oldest = if instantiate == 0 { 1 } else { FIRST_MINOR_VERSION_WITH_STATE };
     if major != XLA_FFI_API_MAJOR as i32 || minor < oldest {
