@@ -54,7 +54,7 @@ def test_the_wheel_trains_and_has_its_command(tmp_path, wheel, version):
 @pytest.mark.parametrize(("version", "theirs"), [("3.11", "jax-rocm7-plugin"), ("3.12", "jax-rocm10-plugin")])
 def test_ours_is_chosen_over_amds_every_time_unless_it_is_switched_off(tmp_path, wheel, version, theirs):
     python = make_environment(tmp_path / "environment", version)
-    pip(python, wheel, "optax", theirs)
+    pip(python, wheel, "optax", "scipy", theirs)
     assert train(python, tmp_path).stderr.count("PJRT_ROCM_DISABLE") == 1
 
     # With AMD's package present, JAX's own rules would lower these to AMD's custom calls.
