@@ -252,6 +252,21 @@ def test_sharded_and_exported_calls():
 
 
 @with_triton_primitives
+@pytest.mark.parametrize(("shape", "dtype"), [((), np.float16), ((3,), BF16), ((3, 5), np.uint8), ((1,), np.uint16)])
+def test_an_atomic_on_the_last_bytes_of_an_array_stays_inside_it(device, shape, dtype):
+    def kernel(_, total, beyond):
+        plgpu.atomic_add(total, ..., jnp.ones(shape, dtype))
+        if shape:
+            beyond[pl.program_id(0)] = plgpu.atomic_add(total, (*[0] * len(shape[1:]), shape[-1]), jnp.ones((), dtype))
+
+    x = random(shape, np.uint8).astype(dtype)
+    call = pl.pallas_call(kernel, [Shape(shape, dtype), Shape((4,), dtype)], grid=(4,), input_output_aliases={0: 0})
+    total, beyond = run_on(device, call, x)
+    np.testing.assert_array_equal(total, x + dtype(4))
+    assert not shape or not beyond.any()
+
+
+@with_triton_primitives
 @pytest.mark.parametrize(("dtype", "tolerance"), [(F32, 1e-6), (np.float16, 1e-3), (BF16, 8e-3)])
 def test_approx_tanh_runs_although_other_inline_assembly_does_not(device, dtype, tolerance):
     def tanh(x, out):

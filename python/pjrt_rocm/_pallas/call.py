@@ -219,18 +219,31 @@ def _lower(ctx: Any, operands: Sequence[Any], params: Mapping[str, Any]) -> Any:
 
     is_empty = not kernel.programs()
     body = (lambda *_: []) if is_empty else kernel.body
-    function = _jax_private.add_function(ctx, "pallas_kernel", body, [number, *(memory.aval for memory in scratch)])
-    passed = [*updated.values(), *read.values()]
-    outer = ctx.replace(avals_in=[ctx.avals_in[each] for each in passed], avals_out=[memory.aval for memory in results])
+    function = _jax_private.add_function(ctx, "pallas_kernel", body, [number, *(memory.padded for memory in scratch)])
+    passed = updated | read
+    outer = ctx.replace(avals_in=[memory.padded for memory in passed], avals_out=[memory.padded for memory in results])
     values = jax.ffi.ffi_lowering(CALL, called_computations=[function])(
         outer,
-        *(operands[each] for each in passed),
+        *(_resized(ctx, operands[each], memory.aval, memory.padded) for memory, each in passed.items()),
         programs=np.int64(kernel.programs() or 1),
         updated=np.int32(len(updated)),
         waves=np.int32(getattr(kernel.options, "num_warps", None) or 0),
         stages=np.int32(getattr(kernel.options, "num_stages", None) or 0),
     )
-    return [values[memory.number] for memory in kernel.results]
+    return [_resized(ctx, values[memory.number], memory.padded, memory.aval) for memory in kernel.results]
+
+
+def _resized(ctx: Any, value: Any, old: Any, new: Any) -> Any:
+    """Pads or cuts the last dimension, which a scalar is given."""
+    if old is new:
+        return value
+
+    def resize(array: jax.Array) -> list[jax.Array]:
+        array = jnp.atleast_1d(array)
+        edges = [(0, wanted - has, 0) for has, wanted in zip(array.shape, new.shape or (1,), strict=True)]
+        return [jax.lax.pad(array, jnp.zeros((), array.dtype), edges).reshape(new.shape)]
+
+    return mlir.lower_fun(resize, multiple_results=True)(ctx.replace(avals_in=[old], avals_out=[new]), value)[0]
 
 
 def refuse_mesh_kernel(primitive: Primitive, ctx: Any, *operands: Any, **params: Any) -> Any:

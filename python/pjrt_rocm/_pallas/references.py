@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 ACCESS = "PallasAccess"
+_WORD_BYTES = 4
 
 Shape = tuple[int, ...]
 Coordinates = list[jax.Array]
@@ -34,6 +35,16 @@ class Memory:
     is_written: bool = False
     is_overwritten: bool = False
     """Whether some store goes to the same place in its block, whatever the program."""
+    has_atomics: bool = False
+
+    @property
+    def padded(self) -> Any:
+        """Its type for the compiler. An atomic rewrites a whole word, so the array must not end within one."""
+        per_word = max(_WORD_BYTES // self.aval.dtype.itemsize, 1)
+        if not self.has_atomics or jax.export.is_symbolic_dim(self.aval.size) or self.aval.size % per_word == 0:
+            return self.aval
+        *rows, columns = self.aval.shape or (1,)
+        return self.aval.update(shape=(*rows, columns + -columns % per_word))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +142,7 @@ class Reference:
         self._access("store", mask, [value])
 
     def atomic(self, kind: str, values: Iterable[Any], mask: Any = None) -> jax.Array:
-        self.memory.is_written = True
+        self.memory.is_written = self.memory.has_atomics = True
         return self._access(kind, mask, values)[0]
 
     def _access(self, kind: str, mask: Any, values: Iterable[Any]) -> list[jax.Array]:
@@ -141,11 +152,12 @@ class Reference:
         if not math.prod(shape):
             return [jnp.zeros(shape, self.dtype)]
         at = [lax.broadcasted_iota(np.int32, shape, dim) for dim in range(len(shape))]
-        operands = [
-            _spread(True if mask is None else mask, shape).astype(bool),
-            *(_reinterpret(_spread(value, shape).astype(self.dtype), stored) for value in values),
-            *self.locate(at, shape),
-        ]
+        mask, coordinates = _spread(True if mask is None else mask, shape).astype(bool), self.locate(at, shape)
+        if self.memory.padded is not self.memory.aval:
+            coordinates = coordinates or [jnp.zeros(shape, np.int32)]
+            mask &= coordinates[-1] < np.int32((1, *self.memory.aval.shape)[-1])
+        elements = [_reinterpret(_spread(value, shape).astype(self.dtype), stored) for value in values]
+        operands = [mask, *elements, *coordinates]
         results = [] if kind == "store" else [jax.ShapeDtypeStruct(shape, stored)]
         call = jax.ffi.ffi_call(ACCESS, results, has_side_effect=True)
         return [
