@@ -171,3 +171,23 @@ fn the_pipelined_loop_takes_a_range_that_is_known_only_at_run_time() {
         }
     }
 }
+
+#[test]
+fn more_loads_than_the_counter_holds_are_waited_for_after_a_barrier() {
+    const ROWS: u64 = 70;
+    let width = u64::from(THREADS);
+    let input = numbers(ROWS * width);
+    for device in RUNTIME.devices() {
+        let output = run(device, &input, ROWS * width, |b, from, to| {
+            let own = |row: u64| b.thread() + row * width;
+            (0..ROWS).for_each(|row| b.store(to, own(row), b.load(from, own(row))));
+            b.barrier();
+            let neighbours = Vec::from_iter((0..ROWS).map(|row| b.load(to, (b.thread() + 1) % width + row * width)));
+            b.barrier();
+            (0..ROWS).zip(neighbours).for_each(|(row, value)| b.store(to, own(row), value));
+        });
+        let mut expected = input.clone();
+        expected.chunks_mut(THREADS as usize).for_each(|row| row.rotate_left(1));
+        assert_eq!(output, expected, "{}", device.target());
+    }
+}

@@ -40,11 +40,18 @@ const OTHER_SCOPES: &str = ", !alias.scope !{!2}, !noalias !{!1}";
 
 /// The last word of gfx9's descriptor of a buffer of plain bytes.
 const RAW_BUFFER_FORMAT: u32 = 0x27000;
-/// The highest value of gfx9's `vmcnt`.
-const MAX_LOADS_IN_FLIGHT: u32 = 63;
+/// The weakest waits on `vmcnt`, and on gfx9's `lgkmcnt`. One more means no wait to the GPU, but LLVM 22 takes it for a
+/// count, and then leaves out its own waits for the accesses that are older than so many.
+const MAX_LOADS_IN_FLIGHT: u32 = 62;
+const MAX_LDS_ACCESSES_IN_FLIGHT: u32 = 14;
 
 fn int(value: u32) -> Operand {
     Operand::int(Scalar::I32, value.into())
+}
+
+/// The operand of `s_waitcnt` on gfx9 and gfx10, where `vmcnt` is in two pieces around the other counters.
+fn wait_counts(loads: u32, lds_accesses: u32) -> Operand {
+    int(loads >> 4 << 14 | lds_accesses << 8 | 0x70 | loads & 0xf)
 }
 
 fn wait(out: &mut Printer, intrinsic: &str, counts: Operand) {
@@ -58,14 +65,13 @@ impl Amdgpu {
         out.define(Scalar::I32, format_args!("and {thread}, {}", self.wave_size - 1))
     }
 
-    /// Waits for the writes that a barrier makes visible, but for no load from device memory. A release fence should
-    /// do that, but LLVM 22 can drop its waits in a loop, and never drops these.
+    /// Waits for the writes that a barrier makes visible, and lets loads from device memory stay in flight. A release
+    /// fence should do that, but LLVM 22 can drop its waits in a loop, and never drops these.
     fn wait_for_writes(&self, out: &mut Printer) {
-        // The constants leave the counters other than `lgkmcnt` at their highest.
         match self.family {
             Family::Gfx12 => wait(out, "wait.dscnt", Operand::int(Scalar::I16, 0)),
-            Family::Gfx11 => wait(out, "waitcnt", int(0xfc07)),
-            _ => wait(out, "waitcnt", int(0xc07f)),
+            Family::Gfx11 => wait(out, "waitcnt", int(MAX_LOADS_IN_FLIGHT << 10 | 0x7)),
+            _ => wait(out, "waitcnt", wait_counts(MAX_LOADS_IN_FLIGHT, 0)),
         }
         if !out.writes_before_barrier {
             return;
@@ -199,9 +205,7 @@ impl Dialect for Amdgpu {
     fn end_batch(&self, _: &mut Printer) {}
 
     fn await_copies(&self, out: &mut Printer, _: u32, copies: u32) {
-        // `vmcnt` is in two pieces, around the other counters, which are left at their highest.
-        let count = copies.min(MAX_LOADS_IN_FLIGHT);
-        wait(out, "waitcnt", int(0x0f70 | count & 0xf | count >> 4 << 14));
+        wait(out, "waitcnt", wait_counts(copies.min(MAX_LOADS_IN_FLIGHT), MAX_LDS_ACCESSES_IN_FLIGHT));
     }
 
     fn load_fragments(&self, out: &mut Printer, kind: FragmentLoad, pointer: &str) -> Operand {
