@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::enumeration;
 use super::inequalities::{Inequalities, Linear};
 use crate::{Atom, Binary, Cast, Compare, Index, Kernel, Op, Scalar, Val};
 
@@ -42,7 +43,9 @@ pub(super) fn is_not_negative<'a>(
 ) -> bool {
     // Most proofs need only the bounds of quotients and remainders, and their definitions would drown the rest.
     let attempts = [Defined::Nothing, Defined::Quotients, Defined::QuotientsAndRemainders];
-    index.min() >= 0 || attempts.into_iter().any(|defined| prove(kernel, index, facts.clone(), defined))
+    index.min() >= 0
+        || attempts.into_iter().any(|defined| prove(kernel, index, facts.clone(), defined))
+        || enumeration::is_not_negative(kernel, index, facts)
 }
 
 fn prove<'a>(kernel: &Kernel, index: &Index, facts: impl Iterator<Item = &'a Fact>, defined: Defined) -> bool {

@@ -27,6 +27,7 @@
 //! A right kernel may be refused for want of a proof, so a compile verifies only on request. The tests always do.
 
 mod bounds;
+mod enumeration;
 mod inequalities;
 #[cfg(test)]
 mod tests;

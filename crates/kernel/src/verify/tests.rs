@@ -83,6 +83,23 @@ fn a_mask_on_one_remainder_bounds_another() {
 }
 
 #[test]
+fn masks_on_nested_divisions_bound_an_index_of_few_values() {
+    // An update at a position that is known only at run time, taken from a concatenation in another shape.
+    for (offset, is_right) in [(48, true), (49, false)] {
+        let b = Builder::new(1, 576);
+        let [input, output] = [Space::Input, Space::Output].map(|space| b.memory(space, Scalar::I32, 1152));
+        let start = Index::symbol(b.load(input, 0), 0, 15);
+        let [row, column] = [b.thread() / 12, b.thread() % 12 * 4 + 1];
+        let position = &row * 3 + &column - &start * 3 + 48;
+        let step = &row + &column / 3 - &start + 16;
+        let distance = (b.thread() * 4 + 1) / 3 % 16 - &start;
+        let mask = b.and(b.and(b.less(-1, &distance), b.less(&distance, 1)), b.less(7, &step % 16));
+        b.store_if(mask, output, &position % 48 + &step / 16 * 24 - offset, one(&b));
+        assert_eq!(b.finish().verify().is_ok(), is_right);
+    }
+}
+
+#[test]
 fn a_loops_count_bounds_its_counter() {
     for (end, expected) in [(LENGTH, "none"), (LENGTH + 1, "it may reach element 163, and the memory has 100")] {
         check(expected, |b, _, output| b.repeat(-b.thread() + end, |step| b.store(output, b.thread() + step, one(b))));
